@@ -1,0 +1,26 @@
+check = dependency('check', required: get_option('tests'))
+if not check.found()
+  subdir_done()
+endif
+
+subdir('programs')
+
+# Each folder adds its suites: the source file's name, and what it needs.
+unit_suites = {}
+subdir('unit/runtime')
+subdir('unit/store')
+subdir('unit/warden')
+
+foreach name, suite : unit_suites
+  test(
+    name,
+    executable(
+      name,
+      'unit/main.c',
+      suite['sources'],
+      include_directories: 'unit',
+      dependencies: [check, suite['dependencies']],
+    ),
+    timeout: 600,
+  )
+endforeach
