@@ -3,6 +3,7 @@
 #define RP_CATALOG_H
 
 #include <jansson.h>
+#include <time.h>
 
 #include "store/shard.h"
 
@@ -13,6 +14,7 @@ typedef struct {
     uint64_t sequence; /* orders commits */
     uint64_t step;
     int64_t time_ms;
+    int64_t run_ms; /* time spent running, over all restarts: the clock that pruning goes by */
     uint32_t ranks;
     bool finished;        /* the program recorded an early end */
     char tag[RP_TAG_MAX]; /* empty for a point to resume from */
@@ -23,6 +25,8 @@ typedef struct {
 typedef struct {
     char name[RP_COMMIT_NAME_MAX]; /* "step-000001200" */
     char *damage;                  /* NULL, or why there is no manifest */
+    bool foreign; /* the user copied, renamed or linked it here, so it is not ours to prune */
+    struct timespec changed; /* the manifest file's */
     rp_manifest manifest;
 } rp_commit;
 
@@ -35,6 +39,12 @@ typedef struct {
 /* Fails, rather than report damage, where a manifest cannot be read just now or has a later format
  * version. */
 reprieve_status rp_catalog_read(const char *directory, rp_catalog *catalog);
+/* The same for a catalog that is zeroed or was read before. Old manifests that have not changed are
+ * not read again. After a failure the catalog is empty. */
+reprieve_status rp_catalog_refresh(const char *directory, rp_catalog *catalog);
 void rp_catalog_free(rp_catalog *catalog);
+
+/* The name of the `repeat`th commit at a step, counting from 1. */
+void rp_commit_name(char name[RP_COMMIT_NAME_MAX], uint64_t step, uint32_t repeat);
 
 #endif

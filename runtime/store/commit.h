@@ -8,14 +8,14 @@
 #include "store/owner.h"
 
 /* Makes a staged save, whose files are all synced, a durable commit, and moves `latest` to it.
- * Fills in the manifest's sequence and time. */
+ * Fills in the manifest's sequence and times. */
 reprieve_status rp_commit_staged(rp_owner *owner, uint32_t serial, rp_manifest *manifest,
                                  char name[RP_COMMIT_NAME_MAX]);
 
 /* Removes what was staged for a save that failed. */
 void rp_discard_staged(rp_owner *owner, uint64_t step, uint32_t serial);
 
-/* Renames a damaged commit out of the catalog's sight, and mends `latest`. Deletes nothing. */
+/* Renames a damaged commit to "damaged-NAME", and mends `latest`. Deletes nothing. */
 reprieve_status rp_set_aside(rp_owner *owner, const char *name);
 
 /* Removes the commits that the `keep` setting no longer wants. */

@@ -1,4 +1,4 @@
-/* Ownership of a run directory, with no locks. A run claims the next epoch's folder with mkdir and
+/* Ownership of a run directory, with no locks. A run creates the next epoch's folder and
  * removes the older ones. It changes the directory only by renames through its own folder, so a
  * run that has been replaced can change nothing. For use by one thread at a time. */
 #ifndef RP_OWNER_H
@@ -6,6 +6,7 @@
 
 #include <jansson.h>
 #include <limits.h>
+#include <sys/types.h>
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -14,6 +15,7 @@
 /* Holds the epochs' folders, within the run directory. */
 #define RP_PRIVATE_FOLDER ".reprieve"
 #define RP_OWNER_BEAT_MS (5 * RP_SECOND_MS)
+#define RP_OWNER_STALE_MS (6 * RP_OWNER_BEAT_MS)
 
 typedef struct rp_owner rp_owner;
 
@@ -23,6 +25,10 @@ typedef struct rp_owner rp_owner;
  * owner, if it is alive. Gives up with REPRIEVE_STOPPED when `give_up`, if not NULL, says so. */
 reprieve_status rp_owner_claim(rp_owner **owner, const char *directory, const rp_job *job,
                                bool (*give_up)(void));
+
+/* The same, where a heartbeat is stale after `stale_ms` rather than RP_OWNER_STALE_MS. */
+reprieve_status rp_owner_claim_within(rp_owner **owner, const char *directory, const rp_job *job,
+                                      bool (*give_up)(void), int64_t stale_ms);
 
 /* To be called every RP_OWNER_BEAT_MS. REPRIEVE_ERR_OWNED once another run has taken over. */
 reprieve_status rp_owner_beat(rp_owner *owner);
