@@ -29,6 +29,12 @@ typedef enum {
     RP_WIRE_WELCOME, /* job, and the settings merged and clamped */
     RP_WIRE_NOTICE,  /* reasons: save and stop */
     RP_WIRE_RELEASE, /* answers rank 0's END of a stop: the requeue is issued, or will not be */
+
+    /* From `reprieve run` under a warden, after HELLO: its settings hold for its descendants. */
+    RP_WIRE_ADOPT,
+    /* From a step's warden to the batch script's: job, settings. It then passes on PROGRESS and
+     * END, and NOTICE goes both ways. */
+    RP_WIRE_JOIN,
 } rp_wire_verb;
 
 typedef enum {

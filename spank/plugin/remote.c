@@ -1,0 +1,100 @@
+/* In slurmstepd's child, which is about to become the task and already belongs to the job's user.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "plugin/plugin.h"
+#include "warden/launch.h"
+
+#define BATCH_STEP 0xfffffffbU
+#define EXTERN_STEP 0xfffffffcU
+#define VARIABLES_MAX 64
+
+static bool starts_with(const char *text, const char *prefix)
+{
+    return !strncmp(text, prefix, strlen(prefix));
+}
+
+/* The warden is the site's program: the job's LD_PRELOAD or LD_LIBRARY_PATH is not meant for it. */
+static bool warden_needs(const char *variable, bool is_script)
+{
+    static const char *const prefixes[] = {
+        "REPRIEVE_",           "SLURM_REPRIEVE_",      "SLURM_JOB_ID=",
+        "SLURM_ARRAY_JOB_ID=", "SLURM_ARRAY_TASK_ID=", "SLURM_RESTART_COUNT=",
+        "SLURM_PROCID=",       "SLURM_NTASKS=",        "SLURM_STEP_NUM_TASKS=",
+        "SLURM_HET_SIZE=",     "SLURM_OPEN_MODE=",     "SLURMD_NODENAME=",
+    };
+    for (size_t i = 0; i < RP_COUNT(prefixes); i++)
+        if (starts_with(variable, prefixes[i]))
+            return true;
+    /* A script that was submitted from a step inherits that step's id. */
+    return !is_script && starts_with(variable, "SLURM_STEP_ID=");
+}
+
+static void choose_environment(spank_t spank, bool is_script, char *chosen[VARIABLES_MAX])
+{
+    size_t count = 0;
+    /* The daemon's configuration, which leads to the controller that runs this job. */
+    static char configuration[PATH_MAX + 16];
+    const char *path = getenv("SLURM_CONF");
+    if (path && RP_FORMAT(configuration, "SLURM_CONF=%s", path))
+        chosen[count++] = configuration;
+
+    char **all = NULL;
+    spank_get_item(spank, S_JOB_ENV, &all);
+    for (; all && *all && count < VARIABLES_MAX - 1; all++)
+        if (warden_needs(*all, is_script))
+            chosen[count++] = *all;
+    chosen[count] = NULL;
+}
+
+static void export(void *spank, const char *name, const char *value, bool overwrite)
+{
+    spank_setenv(spank, name, value, overwrite);
+}
+
+static reprieve_status launch(const rp_plugin *plugin, spank_t spank, bool is_script)
+{
+    char *environment[VARIABLES_MAX];
+    choose_environment(spank, is_script, environment);
+    char job[24] = "";
+    spank_getenv(spank, "SLURM_JOB_ID", job, sizeof job);
+    char flags[RP_SETTINGS_TEXT_MAX];
+    rp_settings settings = plugin->site;
+    rp_settings_encode(&plugin->flags, flags);
+    rp_settings_merge(&settings, flags);
+    return rp_launch(&(rp_launch_plan){
+        .warden = plugin->warden,
+        .scontrol = plugin->scontrol,
+        .environment = environment,
+        .settings = &settings,
+        .dormant = !rp_is_asked_for(plugin),
+        .script_of = is_script ? job : NULL,
+        .export = export,
+        .context = spank,
+    });
+}
+
+int rp_remote_task_init(rp_plugin *plugin, spank_t spank)
+{
+    uint32_t step = EXTERN_STEP;
+    spank_get_item(spank, S_JOB_STEPID, &step);
+    if (step == EXTERN_STEP)
+        return 0;
+    rp_options_receive(plugin, spank);
+    if (!rp_is_asked_for(plugin)) {
+        /* If this fails, the job runs as it would have without us. */
+        if (plugin->wish == RP_UNSAID && plugin->on_by_default && !*plugin->problem)
+            launch(plugin, spank, step == BATCH_STEP);
+        return 0;
+    }
+    if (*plugin->problem)
+        rp_log("%s", plugin->problem);
+    else if (launch(plugin, spank, step == BATCH_STEP))
+        rp_log("%s; ask the administrator to check warden= in plugstack.conf", rp_error());
+    else
+        return 0;
+    return -1;
+}

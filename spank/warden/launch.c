@@ -1,0 +1,94 @@
+#include "warden/launch.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/random.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "wire/wire.h"
+
+/* torchrun kills its workers 30 s after a SIGTERM, even in the middle of a save. */
+#define TORCHRUN_PATIENCE_S "600"
+
+typedef struct {
+    char text[16];
+} decimal;
+
+static decimal in_decimal(int number)
+{
+    decimal digits;
+    RP_FORMAT(digits.text, "%d", number);
+    return digits;
+}
+
+static void become_task(const rp_launch_plan *plan, int gate, const char *socket)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    char go;
+    if (TEMP_FAILURE_RETRY(read(gate, &go, 1)) != 1)
+        _exit(EXIT_FAILURE);
+
+    plan->export(plan->context, RP_WARDEN_VARIABLE, socket, true);
+    plan->export(plan->context, "SLURM_TASK_PID", in_decimal(getpid()).text, true);
+    if (plan->script_of)
+        plan->export(plan->context, RP_BATCH_VARIABLE, socket, true);
+    if (plan->dormant)
+        return;
+    plan->export(plan->context, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT", TORCHRUN_PATIENCE_S, false);
+    if (plan->script_of)
+        plan->export(plan->context, RP_GREETED_VARIABLE, plan->script_of, true);
+}
+
+/* Returns only on failure, with the task ended. */
+static reprieve_status become_warden(const rp_launch_plan *plan, pid_t task, int gate,
+                                     const char *socket)
+{
+    char settings[RP_SETTINGS_TEXT_MAX];
+    rp_settings_encode(plan->settings, settings);
+    if (plan->script_of)
+        setpgid(task, task);
+    fcntl(gate, F_SETFD, 0);
+    execle(plan->warden, "reprieve", "warden", in_decimal(task).text, in_decimal(gate).text, socket,
+           plan->scontrol, plan->dormant ? "dormant" : "awake", settings, (char *)NULL,
+           plan->environment);
+
+    reprieve_status status = rp_fail_errno("cannot start the warden %s", plan->warden);
+    kill(task, SIGKILL);
+    waitpid(task, NULL, 0);
+    return status;
+}
+
+reprieve_status rp_launch(const rp_launch_plan *plan)
+{
+    /* Anyone may take any name, so ours must not be foreseeable. */
+    uint64_t nonce;
+    int gate[2];
+    if (getrandom(&nonce, sizeof nonce, 0) < 0 || pipe2(gate, O_CLOEXEC))
+        return rp_fail_errno("cannot prepare the warden");
+    char socket[64];
+    RP_FORMAT(socket, RP_WARDEN_SOCKET_PREFIX "%d-%" PRIx64, getpid(), nonce);
+
+    /* The warden reads its signals, and none may kill it before it does. */
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, &before);
+
+    reprieve_status status = REPRIEVE_OK;
+    pid_t task = fork();
+    if (task < 0)
+        status = rp_fail_errno("cannot fork the warden");
+    else if (task)
+        status = become_warden(plan, task, gate[1], socket);
+    close(gate[1]);
+    if (!task)
+        become_task(plan, gate[0], socket);
+    close(gate[0]);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    return status;
+}

@@ -1,0 +1,260 @@
+/* Connections: to ranks, and between the wardens of a batch script and of its steps. */
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/reason.h"
+#include "base/socket.h"
+#include "base/text.h"
+#include "warden/launch.h"
+#include "warden/state.h"
+
+/* Per peer and turn, so that none can keep the warden from its other work. */
+#define MESSAGES_MAX 64
+
+static bool add_peer(rp_warden *warden, int socket, rp_peer_kind kind)
+{
+    pid_t pid;
+    if (warden->peer_count == RP_PEERS_MAX || !rp_local_peer_is_us(socket, &pid)) {
+        close(socket);
+        return false;
+    }
+    warden->peers[warden->peer_count++] = (rp_peer){kind, socket, pid, RP_NONE};
+    return true;
+}
+
+void rp_peers_tell(rp_warden *warden, rp_peer_kind kind, const rp_wire_message *message)
+{
+    for (size_t i = 0; i < warden->peer_count; i++)
+        if (warden->peers[i].kind == kind)
+            rp_wire_send(warden->peers[i].socket, message);
+}
+
+static void ignore_clamp(void *context, const char *line)
+{
+    (void)context, (void)line;
+}
+
+void rp_peers_configure(rp_warden *warden, const rp_settings *asked)
+{
+    /* The limits are the site's, whatever a peer has sent. */
+    warden->asked = *asked;
+    memcpy(warden->asked.limit, warden->own.limit, sizeof warden->own.limit);
+    rp_settings allowed = warden->asked;
+    rp_settings_clamp(&allowed, ignore_clamp, NULL);
+    rp_policy_configure(&warden->policy, rp_now_ms(), &allowed);
+}
+
+/* Each run starts from our own settings, so that one program's do not leak into the next one's. */
+static void configure_for(rp_warden *warden, const rp_peer *peer, const char *settings)
+{
+    rp_settings asked = warden->own;
+    for (size_t i = 0; i < warden->adoption_count; i++)
+        if (rp_descends_from(peer->pid, warden->adoptions[i].pid))
+            rp_settings_merge(&asked, warden->adoptions[i].settings);
+    rp_settings_merge(&asked, settings);
+    rp_peers_configure(warden, &asked);
+}
+
+static void tell_script_of_run(rp_warden *warden)
+{
+    const rp_situation *known = &warden->policy.known;
+    rp_wire_message join = {.verb = RP_WIRE_JOIN, .job = known->job};
+    rp_settings_encode(&known->settings, join.settings);
+    rp_peers_tell(warden, RP_PEER_SCRIPT, &join);
+    rp_peers_tell(warden, RP_PEER_SCRIPT,
+                  &(rp_wire_message){.verb = RP_WIRE_PROGRESS,
+                                     .stop_ms = known->stop_ms,
+                                     .strikes = known->strikes});
+    warden->script_knows_of_run = true;
+}
+
+/* The script's warden can be reached only on its own node, which is usually task 0's too. */
+static void join_script(rp_warden *warden)
+{
+    const rp_job *job = &warden->policy.known.job;
+    const char *name = getenv(RP_BATCH_VARIABLE);
+    if (warden->tried_script || !name || job->step == RP_NONE)
+        return;
+    warden->tried_script = true;
+    int socket = rp_local_connect(name, SOCK_SEQPACKET);
+    if (socket >= 0 && add_peer(warden, socket, RP_PEER_SCRIPT))
+        rp_wire_send(socket, &(rp_wire_message){.verb = RP_WIRE_JOIN, .job = *job});
+}
+
+void rp_peers_update_script(rp_warden *warden)
+{
+    const rp_policy *policy = &warden->policy;
+    if (policy->known.facts.preempted && rp_policy_leads(policy) &&
+        !warden->script_knows_of_preemption) {
+        warden->script_knows_of_preemption = true;
+        join_script(warden);
+        rp_peers_tell(warden, RP_PEER_SCRIPT,
+                      &(rp_wire_message){.verb = RP_WIRE_NOTICE, .reasons = RP_PREEMPT});
+    }
+    /* Until then it keeps the job running for us, even if its script has died. */
+    if (warden->script_knows_of_run && !policy->ranks && policy->phase != RP_DECIDING) {
+        warden->script_knows_of_run = false;
+        rp_peers_tell(warden, RP_PEER_SCRIPT,
+                      &(rp_wire_message){.verb = RP_WIRE_END, .outcome = policy->outcome});
+    }
+}
+
+static void welcome(rp_warden *warden, rp_peer *peer, const rp_wire_message *hello)
+{
+    configure_for(warden, peer, hello->settings);
+    peer->kind = RP_PEER_RANK;
+    rp_policy_rank_joined(&warden->policy);
+    rp_wire_message answer = {.verb = RP_WIRE_WELCOME, .job = warden->policy.known.job};
+    rp_settings_encode(&warden->policy.known.settings, answer.settings);
+    rp_wire_send(peer->socket, &answer);
+    rp_voice_clamps(warden);
+}
+
+static void adopt(rp_warden *warden, const rp_peer *peer, const char *settings)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < warden->adoption_count; i++)
+        if (rp_descends_from(warden->adoptions[i].pid, getpid()))
+            warden->adoptions[kept++] = warden->adoptions[i];
+    if (kept == RP_ADOPTIONS_MAX)
+        memmove(warden->adoptions, warden->adoptions + 1, --kept * sizeof(rp_adoption));
+    warden->adoptions[kept].pid = peer->pid;
+    RP_COPY(warden->adoptions[kept].settings, settings);
+    warden->adoption_count = kept + 1;
+}
+
+static void end_rank(rp_warden *warden, rp_peer *peer, rp_outcome outcome, uint32_t reasons)
+{
+    peer->kind = RP_PEER_ENDED_RANK;
+    rp_policy_rank_ended(&warden->policy, rp_now_ms(), peer->rank, peer->pid == warden->task,
+                         outcome, reasons);
+    if (outcome == RP_OUTCOME_STOPPED && warden->leaver_count < RP_PEERS_MAX)
+        warden->leavers[warden->leaver_count++] = peer->pid;
+}
+
+/* Each of these is false to hang up. */
+
+static bool hear_rank(rp_warden *warden, rp_peer *peer, rp_wire_message *message)
+{
+    if (message->verb == RP_WIRE_OPEN) {
+        peer->rank = message->rank;
+        rp_voice_use_journal(warden, message->fd);
+        message->fd = -1;
+    }
+    if (message->verb == RP_WIRE_OPEN || message->verb == RP_WIRE_PROGRESS) {
+        rp_policy_progress(&warden->policy, message);
+        if (peer->rank == 0) {
+            join_script(warden);
+            tell_script_of_run(warden);
+        }
+    } else if (message->verb == RP_WIRE_END) {
+        end_rank(warden, peer, message->outcome, message->reasons);
+    } else if (message->verb == RP_WIRE_ADOPT) {
+        adopt(warden, peer, message->settings);
+    }
+    return message->verb != RP_WIRE_ADOPT;
+}
+
+static bool hear_step(rp_warden *warden, rp_peer *peer, const rp_wire_message *message)
+{
+    rp_policy *policy = &warden->policy;
+    if (message->verb == RP_WIRE_JOIN) {
+        /* A job that was submitted from ours inherits the name of our socket. */
+        if (message->job.id != policy->known.job.id)
+            return false;
+        configure_for(warden, peer, message->settings);
+    } else if (message->verb == RP_WIRE_PROGRESS) {
+        if (peer->kind == RP_PEER_STEP)
+            rp_policy_step_opened(policy);
+        peer->kind = RP_PEER_OPEN_STEP;
+        rp_policy_progress(policy, message);
+    } else if (message->verb == RP_WIRE_END && peer->kind == RP_PEER_OPEN_STEP) {
+        peer->kind = RP_PEER_STEP;
+        rp_policy_step_ended(policy, message->outcome);
+    } else if (message->verb == RP_WIRE_NOTICE) {
+        rp_policy_told(policy, rp_now_ms(), message->reasons & RP_PREEMPT);
+    }
+    return true;
+}
+
+static bool hear_newcomer(rp_warden *warden, rp_peer *peer, const rp_wire_message *message)
+{
+    if (message->verb == RP_WIRE_JOIN) {
+        peer->kind = RP_PEER_STEP;
+        return hear_step(warden, peer, message);
+    }
+    if (message->verb != RP_WIRE_HELLO || !rp_descends_from(peer->pid, getpid()))
+        return false;
+    welcome(warden, peer, message);
+    return true;
+}
+
+static bool hear(rp_warden *warden, rp_peer *peer, rp_wire_message *message)
+{
+    switch (peer->kind) {
+    case RP_PEER_NEW:
+        return hear_newcomer(warden, peer, message);
+    case RP_PEER_RANK:
+        return hear_rank(warden, peer, message);
+    case RP_PEER_STEP:
+    case RP_PEER_OPEN_STEP:
+        return hear_step(warden, peer, message);
+    case RP_PEER_SCRIPT:
+        if (message->verb == RP_WIRE_NOTICE)
+            rp_policy_told(&warden->policy, rp_now_ms(), message->reasons);
+        return true;
+    default:
+        return true;
+    }
+}
+
+static bool serve(rp_warden *warden, rp_peer *peer)
+{
+    for (int count = 0; count < MESSAGES_MAX; count++) {
+        rp_wire_message message;
+        int got = rp_wire_receive(peer->socket, &message);
+        if (got <= 0)
+            return !got;
+        bool stays = hear(warden, peer, &message);
+        if (message.fd >= 0)
+            close(message.fd);
+        if (!stays)
+            return false;
+    }
+    return true;
+}
+
+static void drop(rp_warden *warden, rp_peer *peer)
+{
+    if (peer->kind == RP_PEER_RANK)
+        end_rank(warden, peer, RP_OUTCOME_FAILED, 0);
+    else if (peer->kind == RP_PEER_OPEN_STEP)
+        rp_policy_step_ended(&warden->policy, RP_OUTCOME_FAILED);
+    close(peer->socket);
+    warden->peer_count--;
+    memmove(peer, peer + 1, (size_t)(warden->peers + warden->peer_count - peer) * sizeof *peer);
+}
+
+size_t rp_peers_watch(const rp_warden *warden, struct pollfd *watched)
+{
+    for (size_t i = 0; i < warden->peer_count; i++)
+        watched[i] = (struct pollfd){.fd = warden->peers[i].socket, .events = POLLIN};
+    watched[warden->peer_count] = (struct pollfd){.fd = warden->listener, .events = POLLIN};
+    return warden->peer_count + 1;
+}
+
+void rp_peers_serve(rp_warden *warden)
+{
+    int socket = accept4(warden->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (socket >= 0)
+        add_peer(warden, socket, RP_PEER_NEW);
+    /* Oldest first: a process ends one run before it greets us for the next. */
+    for (size_t i = 0; i < warden->peer_count;) {
+        if (serve(warden, &warden->peers[i]))
+            i++;
+        else
+            drop(warden, &warden->peers[i]);
+    }
+}

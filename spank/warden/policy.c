@@ -1,0 +1,313 @@
+/* The part of the policy that deals with signals, ranks and the task. */
+#include "warden/policy.h"
+
+#include <signal.h>
+#include <sys/param.h>
+#include <sys/wait.h>
+#include <sysexits.h>
+
+#include "base/clock.h"
+#include "base/reason.h"
+#include "warden/decision.h"
+
+/* Other wardens step in only if the leading one has not, and not all at once. */
+#define BACKSTOP_MS (3 * RP_SECOND_MS)
+#define STAGGER_MS 100
+#define STAGGER_SLOTS 100
+/* A signal that is sent to every process can kill the task before it reaches us. */
+#define OWN_SIGNAL_MS 500
+
+static int64_t stagger_ms(int64_t place)
+{
+    return MAX(place, 0) % STAGGER_SLOTS * STAGGER_MS;
+}
+
+static int chosen_signal(const rp_policy *policy)
+{
+    return (int)policy->known.settings.value[RP_SET_SIGNAL].number;
+}
+
+void rp_policy_init(rp_policy *policy, const rp_job *job, const rp_settings *settings,
+                    uint32_t seed)
+{
+    *policy = (rp_policy){
+        .known = {.job = *job, .settings = *settings},
+        .asked_ms = RP_NONE,
+        .facts_ms = RP_NONE,
+        .next_ask_ms = RP_NEVER,
+        .jitter = seed,
+        .term_ms = RP_NEVER,
+        .exit_ms = RP_NEVER,
+    };
+}
+
+bool rp_policy_leads(const rp_policy *policy)
+{
+    return policy->has_rank_zero || policy->known.job.task <= 0;
+}
+
+void rp_policy_configure(rp_policy *policy, int64_t now_ms, const rp_settings *settings)
+{
+    policy->known.settings = *settings;
+    if (!policy->awake)
+        policy->next_ask_ms = now_ms + stagger_ms(policy->known.job.task);
+    policy->awake = true;
+}
+
+/* For a decision with no run behind it, of which the program's user expects to hear little. */
+static rp_decision *decide_quietly(rp_policy *policy, int64_t from_ms)
+{
+    rp_decision *decision = rp_decision_begin(policy, from_ms);
+    if (decision)
+        decision->quiet = true;
+    return decision;
+}
+
+static rp_delivery signal_with_no_run(rp_policy *policy, int64_t now_ms)
+{
+    if (policy->steps) {
+        policy->known.reasons |= RP_SIGNAL;
+        policy->for_steps |= RP_SIGNAL;
+        return RP_HOLD_BACK;
+    }
+    /* Whether the signal is an unlinked program's own shows in how the program takes it. */
+    policy->had_signal = true;
+    if (!policy->known.linked)
+        return policy->known.settings.value[RP_SET_SIGNAL].source > RP_FROM_SITE
+                   ? RP_PASS_TO_CATCHERS
+                   : RP_PASS_ON;
+    if (rp_policy_leads(policy) && !policy->halted) {
+        policy->known.reasons |= RP_SIGNAL;
+        decide_quietly(policy, now_ms);
+    }
+    return RP_PASS_ON;
+}
+
+rp_delivery rp_policy_signal(rp_policy *policy, int64_t now_ms, int signal, bool reached_task)
+{
+    uint32_t reasons =
+        (signal == SIGTERM ? RP_TERM : 0) | (signal == chosen_signal(policy) ? RP_SIGNAL : 0);
+    if (policy->awake && (reasons || signal == SIGCONT))
+        rp_decision_refresh(policy, now_ms);
+    if (!policy->awake || !reasons)
+        return RP_PASS_ON;
+    if (reasons & RP_TERM)
+        policy->term_ms = MIN(policy->term_ms, now_ms);
+    if (policy->exit_ms != RP_NEVER)
+        policy->exit_ms = MIN(policy->exit_ms, now_ms);
+
+    if (policy->ranks) {
+        policy->known.reasons |= reasons;
+        policy->owes_term |= reasons & RP_TERM && !reached_task;
+        return RP_HOLD_BACK;
+    }
+    if (policy->spares_task)
+        return RP_HOLD_BACK;
+    return reasons & RP_SIGNAL ? signal_with_no_run(policy, now_ms) : RP_PASS_ON;
+}
+
+void rp_policy_warned(rp_policy *policy, bool caught)
+{
+    policy->known.warned |= caught;
+    policy->tried_warning |= caught;
+}
+
+static bool died_of(int status, int signal)
+{
+    return WIFSIGNALED(status) ? WTERMSIG(status) == signal : WEXITSTATUS(status) == 128 + signal;
+}
+
+void rp_policy_task_ended(rp_policy *policy, int64_t now_ms, int status)
+{
+    bool signal_may_follow = (died_of(status, SIGTERM) && policy->term_ms == RP_NEVER) ||
+                             (died_of(status, chosen_signal(policy)) && !policy->had_signal);
+    policy->task_status = status;
+    policy->exit_ms = now_ms + (policy->awake && signal_may_follow ? OWN_SIGNAL_MS : 0);
+}
+
+static void start_afresh(rp_policy *policy)
+{
+    policy->known.linked = true;
+    if (!policy->halted || policy->ranks || policy->steps || policy->phase != RP_WATCHING)
+        return;
+    policy->halted = policy->spares_task = policy->had_signal = false;
+    policy->known.reasons = 0;
+    policy->said = RP_VERDICT_NONE;
+    policy->outcome = RP_OUTCOME_CLOSED;
+}
+
+void rp_policy_rank_joined(rp_policy *policy)
+{
+    start_afresh(policy);
+    policy->ranks++;
+    policy->notified = 0;
+}
+
+void rp_policy_progress(rp_policy *policy, const rp_wire_message *report)
+{
+    policy->known.opened = true;
+    policy->known.stop_ms = report->stop_ms;
+    policy->known.strikes = report->strikes;
+    if (report->verb == RP_WIRE_OPEN && report->rank == 0)
+        policy->has_rank_zero = true;
+}
+
+static void rank_failed(rp_policy *policy, int64_t now_ms, int64_t rank, bool elsewhere)
+{
+    /* A rank that dies after a SIGTERM was meant to end. A SIGTERM that follows changes nothing. */
+    if (policy->known.reasons != RP_TERM)
+        policy->known.reasons |= RP_FAILURE;
+    if (rp_policy_leads(policy))
+        rp_decision_begin(policy, now_ms);
+    else if (!elsewhere)
+        decide_quietly(policy, now_ms + BACKSTOP_MS + stagger_ms(rank));
+}
+
+static void rank_stopped(rp_policy *policy, int64_t now_ms, int64_t rank, uint32_t reasons)
+{
+    policy->known.reasons |= reasons & RP_STOP_REASONS;
+    if (rank != 0)
+        return;
+    policy->owes_release = true;
+    rp_decision_begin(policy, now_ms);
+    policy->decision.quiet = false;
+}
+
+void rp_policy_rank_ended(rp_policy *policy, int64_t now_ms, int64_t rank, bool is_task,
+                          rp_outcome outcome, uint32_t reasons)
+{
+    policy->ranks--;
+    if (rank == RP_NONE) {
+        policy->had_signal |= (policy->known.reasons & RP_SIGNAL) != 0;
+        return;
+    }
+    if (outcome == RP_OUTCOME_CLOSED) {
+        policy->owes_term &= !is_task;
+        return;
+    }
+    policy->outcome = MAX(policy->outcome, outcome);
+    policy->halted = true;
+    if (outcome == RP_OUTCOME_STOPPED || (outcome == RP_OUTCOME_FAILED && reasons)) {
+        policy->spares_task |= is_task;
+        rank_stopped(policy, now_ms, rank, reasons);
+    } else {
+        rank_failed(policy, now_ms, rank, outcome == RP_OUTCOME_BROKEN);
+    }
+}
+
+void rp_policy_step_opened(rp_policy *policy)
+{
+    start_afresh(policy);
+    policy->steps++;
+}
+
+void rp_policy_step_ended(rp_policy *policy, rp_outcome outcome)
+{
+    policy->steps--;
+    policy->halted |= outcome != RP_OUTCOME_CLOSED;
+}
+
+void rp_policy_told(rp_policy *policy, int64_t now_ms, uint32_t reasons)
+{
+    if (reasons & RP_PREEMPT)
+        rp_decision_refresh(policy, now_ms);
+    if (policy->ranks)
+        policy->known.reasons |= reasons & (RP_SIGNAL | RP_TERM);
+}
+
+/* The task has ended with no run stopped or failed. Slurm may still be behind that. */
+static void judge_exit(rp_policy *policy, int64_t now_ms)
+{
+    rp_situation *known = &policy->known;
+    int status = policy->task_status;
+    if (!policy->awake || policy->halted || !rp_policy_leads(policy) || (known->opened && !status))
+        return;
+    if (known->warned && (!status || status == W_EXITCODE(EX_TEMPFAIL, 0)))
+        known->reasons |= policy->had_signal ? RP_SIGNAL : RP_TIMELIMIT;
+    else if (policy->had_signal && died_of(status, chosen_signal(policy)))
+        known->reasons |= RP_SIGNAL;
+
+    if (known->reasons || policy->term_ms != RP_NEVER) {
+        decide_quietly(policy, now_ms);
+    } else if (status && known->job.step == RP_NONE) {
+        /* A preemption signals the steps and not the script, which then fails. Ask once. */
+        rp_decision *decision = decide_quietly(policy, now_ms);
+        if (decision)
+            decision->give_up_ms = now_ms;
+    }
+}
+
+static rp_action next_for_ended_task(rp_policy *policy, int64_t now_ms)
+{
+    if (!policy->exit_judged && !policy->ranks && !policy->steps) {
+        policy->exit_judged = true;
+        judge_exit(policy, now_ms);
+    }
+    rp_action action = rp_decision_next(policy, now_ms);
+    if (action.kind || !policy->exit_judged || policy->ranks || policy->steps ||
+        policy->phase == RP_DECIDING || policy->phase == RP_LINGERING)
+        return action;
+    bool stopped = policy->outcome == RP_OUTCOME_STOPPED;
+    return (rp_action){RP_DO_EXIT,
+                       .status = stopped ? W_EXITCODE(EX_TEMPFAIL, 0) : policy->task_status};
+}
+
+static rp_action next_notice(rp_policy *policy, int64_t now_ms)
+{
+    /* Slurm would now kill whatever the task has left behind. Let it save instead. */
+    uint32_t orphaned = now_ms >= policy->exit_ms ? RP_TERM : 0;
+    if (policy->ranks) {
+        policy->known.reasons |= rp_reasons_due(&policy->known, now_ms);
+        uint32_t reasons = policy->known.reasons & RP_STOP_REASONS;
+        uint32_t news = (reasons ? reasons : orphaned) & ~policy->notified;
+        policy->notified |= news;
+        if (news)
+            return (rp_action){RP_DO_NOTIFY, .reasons = news};
+    }
+    uint32_t news = (policy->for_steps | orphaned) & ~policy->steps_notified;
+    if (!policy->steps || !news)
+        return (rp_action){0};
+    policy->for_steps = 0;
+    policy->steps_notified |= news & orphaned;
+    return (rp_action){RP_DO_NOTIFY_STEPS, .reasons = news};
+}
+
+static bool can_warn(const rp_policy *policy)
+{
+    return rp_wants_warning(policy) && policy->exit_ms == RP_NEVER;
+}
+
+rp_action rp_policy_next(rp_policy *policy, int64_t now_ms)
+{
+    rp_action action = next_notice(policy, now_ms);
+    if (action.kind)
+        return action;
+    if (can_warn(policy) && now_ms >= rp_stop_time_ms(&policy->known)) {
+        policy->tried_warning = true;
+        return (rp_action){.kind = RP_DO_WARN};
+    }
+    /* Before the release, or a shell above the run would go on to its next line. */
+    if (policy->owes_term && !policy->ranks) {
+        policy->owes_term = false;
+        if (!policy->spares_task)
+            return (rp_action){.kind = RP_DO_PASS_TERM};
+    }
+    action = now_ms >= policy->exit_ms ? next_for_ended_task(policy, now_ms)
+                                       : rp_decision_next(policy, now_ms);
+    bool decided = policy->phase == RP_WATCHING || policy->phase == RP_SETTLED;
+    if ((!action.kind || action.kind == RP_DO_EXIT) && policy->owes_release && decided) {
+        policy->owes_release = false;
+        return (rp_action){.kind = RP_DO_RELEASE};
+    }
+    return action;
+}
+
+int64_t rp_policy_wake_ms(const rp_policy *policy, int64_t now_ms)
+{
+    int64_t wake_ms = rp_decision_wake_ms(policy);
+    int64_t moments_ms[] = {rp_stop_time_ms(&policy->known), policy->exit_ms};
+    for (size_t i = 0; i < RP_COUNT(moments_ms); i++)
+        if (moments_ms[i] > now_ms)
+            wake_ms = MIN(wake_ms, moments_ms[i]);
+    return wake_ms;
+}

@@ -1,0 +1,93 @@
+/* The warden's process: the policy, and all that carries out its actions. */
+#ifndef RP_WARDEN_STATE_H
+#define RP_WARDEN_STATE_H
+
+#include <poll.h>
+
+#include "base/log.h"
+#include "warden/family.h"
+#include "warden/policy.h"
+#include "warden/scontrol.h"
+#include "warden/witness.h"
+
+#define RP_PEERS_MAX 512
+#define RP_ADOPTIONS_MAX 16
+
+typedef enum {
+    RP_PEER_NEW,
+    RP_PEER_RANK,
+    RP_PEER_ENDED_RANK,
+    RP_PEER_STEP, /* a step's warden, seen from the script's */
+    RP_PEER_OPEN_STEP,
+    RP_PEER_SCRIPT, /* the other way round */
+} rp_peer_kind;
+
+typedef struct {
+    rp_peer_kind kind;
+    int socket;
+    pid_t pid;
+    int64_t rank; /* RP_NONE before OPEN */
+} rp_peer;
+
+/* The settings of a `reprieve run` below us. */
+typedef struct {
+    pid_t pid;
+    char settings[RP_SETTINGS_TEXT_MAX];
+} rp_adoption;
+
+typedef struct {
+    int folder; /* of the journal, or -1 */
+    int journal;
+    bool greeted;
+    bool doubted_lead;
+    bool missed_controller;
+    char clamps[RP_LOG_MAX]; /* those that have been reported */
+} rp_voice;
+
+typedef struct {
+    rp_policy policy;
+    rp_settings own;   /* the site's, the environment's and the flags */
+    rp_settings asked; /* the policy's, before the site's limits */
+    rp_scontrol scontrol;
+    rp_voice voice;
+
+    pid_t task; /* 0 once it has ended */
+    pid_t task_group;
+    rp_witness beside_task;
+    rp_witness beside_us; /* only if the task has a process group of its own */
+    int signals;
+
+    int listener;
+    size_t peer_count;
+    rp_peer peers[RP_PEERS_MAX];
+    size_t adoption_count;
+    rp_adoption adoptions[RP_ADOPTIONS_MAX];
+    size_t leaver_count;
+    pid_t leavers[RP_PEERS_MAX]; /* ranks that have stopped, and may still be cleaning up */
+    bool tried_script;
+    bool script_knows_of_run;
+    bool script_knows_of_preemption;
+} rp_warden;
+
+/* peers.c: the socket. */
+void rp_peers_configure(rp_warden *warden, const rp_settings *asked);
+size_t rp_peers_watch(const rp_warden *warden, struct pollfd *watched);
+void rp_peers_serve(rp_warden *warden);
+void rp_peers_tell(rp_warden *warden, rp_peer_kind kind, const rp_wire_message *message);
+void rp_peers_update_script(rp_warden *warden);
+
+/* signals.c: signals and children. */
+bool rp_signals_start(rp_warden *warden);
+void rp_signals_serve(rp_warden *warden);
+void rp_signals_send_task(const rp_warden *warden, int signal);
+_Noreturn void rp_signals_exit(rp_warden *warden, int status);
+
+/* voice.c: the job's output and the journal. */
+void rp_voice_use_journal(rp_warden *warden, int folder);
+void rp_voice_clamps(rp_warden *warden);
+void rp_voice_facts(rp_warden *warden, bool answered);
+void rp_voice_notice(rp_warden *warden, uint32_t reasons);
+void rp_voice_warning(rp_warden *warden, rp_catchers catchers);
+void rp_voice_verdict(rp_warden *warden, const rp_action *action);
+
+#endif
