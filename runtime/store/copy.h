@@ -8,6 +8,8 @@
 /* For less than 2 GiB at a time. */
 uint32_t rp_crc(uint32_t crc, const void *data, size_t size);
 
-uint32_t rp_copy_with_crc(uint32_t crc, void *to, const void *from, size_t size);
+/* Other threads, and the disk, may see the copy only after this thread has called the fence. */
+uint32_t rp_copy_with_crc(uint32_t crc, char *to, const char *from, size_t size);
+void rp_copy_fence(void);
 
 #endif

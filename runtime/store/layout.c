@@ -50,6 +50,7 @@ static uint32_t move_chunk(const rp_layout *layout, uint64_t chunk, char *bytes,
         bytes += size;
         at += size;
     }
+    rp_copy_fence();
     return crc;
 }
 

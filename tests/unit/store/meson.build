@@ -1,0 +1,17 @@
+# The fault shim is linked in, and does nothing until a test sets its variables.
+store_samples = declare_dependency(
+  link_whole: static_library(
+    'store-samples',
+    'sample.c',
+    '../../programs/faults.c',
+    include_directories: '..',
+    dependencies: [store, check],
+  ),
+  dependencies: [store, cc.find_library('dl')],
+)
+
+foreach name : ['commit', 'damage', 'keep', 'owner', 'save', 'state']
+  unit_suites += {
+    'store-' + name: {'sources': files('test_@0@.c'.format(name)), 'dependencies': store_samples},
+  }
+endforeach
