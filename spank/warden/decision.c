@@ -28,9 +28,9 @@ bool rp_wants_warning(const rp_policy *policy)
 
 static bool watches(const rp_policy *policy)
 {
-    return policy->awake && policy->known.job.id != RP_NONE && policy->exit_ms == RP_NEVER
-               ? rp_policy_leads(policy) || rp_wants_warning(policy)
-               : policy->ranks && rp_policy_leads(policy) && policy->known.job.id != RP_NONE;
+    bool has_charge = policy->exit_ms == RP_NEVER || policy->ranks;
+    return policy->awake && policy->known.job.id != RP_NONE && has_charge &&
+           (rp_policy_leads(policy) || rp_wants_warning(policy));
 }
 
 void rp_decision_refresh(rp_policy *policy, int64_t now_ms)
@@ -96,7 +96,7 @@ static int64_t last_call_ms(const rp_policy *policy)
 {
     const rp_situation *known = &policy->known;
     bool in_a_run = policy->ranks || policy->steps;
-    if (!watches(policy) || !rp_policy_leads(policy) || policy->said ||
+    if (!watches(policy) || !rp_policy_leads(policy) || policy->verdict ||
         (policy->halted && !in_a_run) || !(known->linked || known->facts.preempted))
         return RP_NEVER;
     /* Slurm does not show the end of the grace time for a job that has no limit. */
@@ -138,6 +138,7 @@ static rp_action conclude(rp_policy *policy, int64_t now_ms, rp_verdict verdict)
                         .quiet = quiet || verdict == policy->said};
     if (!quiet)
         policy->said = verdict;
+    policy->verdict = verdict;
     policy->halted = true;
     policy->phase = RP_WATCHING;
     if (verdict == RP_VERDICT_REQUEUED || verdict == RP_VERDICT_ALREADY_REQUEUED) {

@@ -132,7 +132,7 @@ static void start_afresh(rp_policy *policy)
         return;
     policy->halted = policy->spares_task = policy->had_signal = false;
     policy->known.reasons = 0;
-    policy->said = RP_VERDICT_NONE;
+    policy->verdict = policy->said = RP_VERDICT_NONE;
     policy->outcome = RP_OUTCOME_CLOSED;
 }
 

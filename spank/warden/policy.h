@@ -53,6 +53,7 @@ typedef struct {
     rp_situation known;
     rp_phase phase;
     rp_decision decision;
+    rp_verdict verdict; /* the latest */
     rp_verdict said;
     bool awake;
     bool has_rank_zero;

@@ -1,0 +1,5 @@
+unit_suites += {
+  'warden-facts': {'sources': files('test_facts.c'), 'dependencies': warden},
+  'warden-idle': {'sources': files('test_policy_idle.c', 'trace.c'), 'dependencies': warden},
+  'warden-run': {'sources': files('test_policy_run.c', 'trace.c'), 'dependencies': warden},
+}
