@@ -71,7 +71,8 @@ rp_save *rp_save_new(const rp_state *state, char *buffer, bool streamed, const c
     save->streamed = streamed;
     save->spans = spans_in(state);
     save->writers = writers_for(state);
-    save->next_to_write = save->next_slot = 1;
+    save->next_to_write = 1;
+    save->next_slot = 1;
     pthread_mutex_init(&save->lock, NULL);
     pthread_cond_init(&save->changed, NULL);
     return save;

@@ -33,7 +33,9 @@ static void settle(rp_writer *writer)
     writer->stop_faulting = true;
     if (writer->started)
         pthread_join(writer->thread, NULL);
-    writer->started = writer->stop_faulting = writer->saving = false;
+    writer->started = false;
+    writer->stop_faulting = false;
+    writer->saving = false;
     rp_save_free(writer->save);
     writer->save = NULL;
 }

@@ -141,6 +141,8 @@ START_TEST(two_hundred_thousand_tensors_come_back)
 }
 END_TEST
 
+/* ThreadSanitizer would need several times this tensor's size for its own records. */
+#ifndef __SANITIZE_THREAD__
 /* Every stretch of the tensor maps the same memory, except the last, which lies past 4 GiB. */
 static char *map_huge(size_t stretch, size_t stretches)
 {
@@ -176,6 +178,7 @@ START_TEST(a_tensor_over_four_gib_comes_back)
     rp_state_free(state);
 }
 END_TEST
+#endif
 
 START_TEST(the_state_may_change_or_go_before_the_file_is_synced)
 {
@@ -245,7 +248,7 @@ END_TEST
 
 START_TEST(a_snapshot_that_finds_no_memory_streams)
 {
-    const size_t size = 400 * MIB;
+    const size_t size = 256 * MIB;
     sample state = sample_of_bytes(size, 8);
     struct rlimit before;
     getrlimit(RLIMIT_AS, &before);
@@ -269,7 +272,9 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, the_header_is_as_documented);
     tcase_add_loop_test(tests, random_states_come_back_in_any_order_of_registration, 0, 40);
     tcase_add_test(tests, two_hundred_thousand_tensors_come_back);
+#ifndef __SANITIZE_THREAD__
     tcase_add_test(tests, a_tensor_over_four_gib_comes_back);
+#endif
     tcase_add_loop_test(tests, the_state_may_change_or_go_before_the_file_is_synced, 0, 2);
     tcase_add_test(tests, one_writer_serves_states_of_changing_sizes);
     tcase_add_loop_test(tests, a_file_system_without_direct_io_works, 0, 4);
