@@ -76,9 +76,9 @@ static int first_to_welcome(warden_search *search, int64_t patience_ms, rp_wire_
     return warden;
 }
 
-int rp_wire_find_warden(const rp_settings *own, rp_wire_message *welcome)
+static int find(rp_wire_verb greeting, const rp_settings *own, rp_wire_message *welcome)
 {
-    warden_search search = {.hello.verb = RP_WIRE_HELLO};
+    warden_search search = {.hello.verb = greeting};
     rp_settings_encode(own, search.hello.settings);
 
     const char *named = getenv(RP_WARDEN_VARIABLE);
@@ -89,4 +89,18 @@ int rp_wire_find_warden(const rp_settings *own, rp_wire_message *welcome)
         return warden;
     greet_all(&search);
     return first_to_welcome(&search, SEARCH_PATIENCE_MS, welcome);
+}
+
+int rp_wire_find_warden(const rp_settings *own, rp_wire_message *welcome)
+{
+    return find(RP_WIRE_HELLO, own, welcome);
+}
+
+bool rp_wire_hand_over(const rp_settings *settings)
+{
+    rp_wire_message welcome;
+    int warden = find(RP_WIRE_ADOPT, settings, &welcome);
+    if (warden >= 0)
+        close(warden);
+    return warden >= 0;
 }

@@ -30,7 +30,7 @@ typedef enum {
     RP_WIRE_NOTICE,  /* reasons: save and stop */
     RP_WIRE_RELEASE, /* answers rank 0's END of a stop: the requeue is issued, or will not be */
 
-    /* From `reprieve run` under a warden, after HELLO: its settings hold for its descendants. */
+    /* From `reprieve run`, in place of HELLO: its settings hold for its descendants. */
     RP_WIRE_ADOPT,
     /* From a step's warden to the batch script's: job, settings. It then passes on PROGRESS and
      * END, and NOTICE goes both ways. */
@@ -70,5 +70,8 @@ int rp_wire_receive(int socket, rp_wire_message *message);
 /* Finds the warden above this process, and exchanges HELLO and WELCOME. Gives the socket, or -1 if
  * there is no warden. */
 int rp_wire_find_warden(const rp_settings *own, rp_wire_message *welcome);
+
+/* The same with ADOPT. False if there is no warden. */
+bool rp_wire_hand_over(const rp_settings *settings);
 
 #endif

@@ -130,7 +130,7 @@ static reprieve_status configure(rp_warden *warden, char **argv)
     warden->voice = (rp_voice){
         .folder = -1,
         .journal = -1,
-        .greeted = script_has_greeted(&job) || (dormant && job.step == RP_NONE),
+        .greeted = job.task > 0 || script_has_greeted(&job),
     };
     if (!dormant)
         rp_peers_configure(warden, &warden->own);

@@ -101,15 +101,12 @@ void rp_peers_update_script(rp_warden *warden)
     }
 }
 
-static void welcome(rp_warden *warden, rp_peer *peer, const rp_wire_message *hello)
+static void welcome(rp_warden *warden, const rp_peer *peer, const rp_wire_message *hello)
 {
     configure_for(warden, peer, hello->settings);
-    peer->kind = RP_PEER_RANK;
-    rp_policy_rank_joined(&warden->policy);
     rp_wire_message answer = {.verb = RP_WIRE_WELCOME, .job = warden->policy.known.job};
     rp_settings_encode(&warden->policy.known.settings, answer.settings);
     rp_wire_send(peer->socket, &answer);
-    rp_voice_clamps(warden);
 }
 
 static void adopt(rp_warden *warden, const rp_peer *peer, const char *settings)
@@ -134,9 +131,7 @@ static void end_rank(rp_warden *warden, rp_peer *peer, rp_outcome outcome, uint3
         warden->leavers[warden->leaver_count++] = peer->pid;
 }
 
-/* Each of these is false to hang up. */
-
-static bool hear_rank(rp_warden *warden, rp_peer *peer, rp_wire_message *message)
+static void hear_rank(rp_warden *warden, rp_peer *peer, rp_wire_message *message)
 {
     if (message->verb == RP_WIRE_OPEN) {
         peer->rank = message->rank;
@@ -151,12 +146,10 @@ static bool hear_rank(rp_warden *warden, rp_peer *peer, rp_wire_message *message
         }
     } else if (message->verb == RP_WIRE_END) {
         end_rank(warden, peer, message->outcome, message->reasons);
-    } else if (message->verb == RP_WIRE_ADOPT) {
-        adopt(warden, peer, message->settings);
     }
-    return message->verb != RP_WIRE_ADOPT;
 }
 
+/* This and the three that follow are false to hang up. */
 static bool hear_step(rp_warden *warden, rp_peer *peer, const rp_wire_message *message)
 {
     rp_policy *policy = &warden->policy;
@@ -164,7 +157,10 @@ static bool hear_step(rp_warden *warden, rp_peer *peer, const rp_wire_message *m
         /* A job that was submitted from ours inherits the name of our socket. */
         if (message->job.id != policy->known.job.id)
             return false;
+        bool was_awake = policy->awake;
         configure_for(warden, peer, message->settings);
+        /* If we were dormant, the step has spoken for the job. */
+        warden->voice.greeted |= !was_awake;
     } else if (message->verb == RP_WIRE_PROGRESS) {
         if (peer->kind == RP_PEER_STEP)
             rp_policy_step_opened(policy);
@@ -185,9 +181,17 @@ static bool hear_newcomer(rp_warden *warden, rp_peer *peer, const rp_wire_messag
         peer->kind = RP_PEER_STEP;
         return hear_step(warden, peer, message);
     }
-    if (message->verb != RP_WIRE_HELLO || !rp_descends_from(peer->pid, getpid()))
+    if ((message->verb != RP_WIRE_HELLO && message->verb != RP_WIRE_ADOPT) ||
+        !rp_descends_from(peer->pid, getpid()))
         return false;
     welcome(warden, peer, message);
+    if (message->verb == RP_WIRE_ADOPT) {
+        adopt(warden, peer, message->settings);
+        return false;
+    }
+    peer->kind = RP_PEER_RANK;
+    rp_policy_rank_joined(&warden->policy);
+    rp_voice_clamps(warden);
     return true;
 }
 
@@ -197,7 +201,8 @@ static bool hear(rp_warden *warden, rp_peer *peer, rp_wire_message *message)
     case RP_PEER_NEW:
         return hear_newcomer(warden, peer, message);
     case RP_PEER_RANK:
-        return hear_rank(warden, peer, message);
+        hear_rank(warden, peer, message);
+        return true;
     case RP_PEER_STEP:
     case RP_PEER_OPEN_STEP:
         return hear_step(warden, peer, message);

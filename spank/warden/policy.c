@@ -17,11 +17,6 @@
 /* A signal that is sent to every process can kill the task before it reaches us. */
 #define OWN_SIGNAL_MS 500
 
-static int64_t stagger_ms(int64_t place)
-{
-    return MAX(place, 0) % STAGGER_SLOTS * STAGGER_MS;
-}
-
 static int chosen_signal(const rp_policy *policy)
 {
     return (int)policy->known.settings.value[RP_SET_SIGNAL].number;
@@ -50,7 +45,7 @@ void rp_policy_configure(rp_policy *policy, int64_t now_ms, const rp_settings *s
 {
     policy->known.settings = *settings;
     if (!policy->awake)
-        policy->next_ask_ms = now_ms + stagger_ms(policy->known.job.task);
+        policy->next_ask_ms = now_ms + MAX(policy->known.job.task, 0) * STAGGER_MS;
     policy->awake = true;
 }
 
@@ -160,7 +155,7 @@ static void rank_failed(rp_policy *policy, int64_t now_ms, int64_t rank, bool el
     if (rp_policy_leads(policy))
         rp_decision_begin(policy, now_ms);
     else if (!elsewhere)
-        decide_quietly(policy, now_ms + BACKSTOP_MS + stagger_ms(rank));
+        decide_quietly(policy, now_ms + BACKSTOP_MS + rank % STAGGER_SLOTS * STAGGER_MS);
 }
 
 static void rank_stopped(rp_policy *policy, int64_t now_ms, int64_t rank, uint32_t reasons)

@@ -1,18 +1,14 @@
 /* `reprieve run`: the warden, where the plugin is not installed. */
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "warden/launch.h"
 #include "warden/warden.h"
 #include "wire/wire.h"
-
-#define ADOPTION_PATIENCE_MS RP_MINUTE_MS
 
 enum {
     EXIT_USAGE = 2,
@@ -43,22 +39,6 @@ static reprieve_status take_flag(rp_settings *settings, char ***words)
     char assignment[256];
     RP_FORMAT(assignment, "%s=%s", flag, **words ? *(*words)++ : "");
     return rp_settings_assign(settings, assignment, RP_FROM_FLAG);
-}
-
-/* Hands our settings to the warden above us, if there is one. */
-static bool join_existing_warden(const rp_settings *settings)
-{
-    rp_wire_message message;
-    int socket = rp_wire_find_warden(settings, &message);
-    if (socket < 0)
-        return false;
-    message = (rp_wire_message){.verb = RP_WIRE_ADOPT};
-    rp_settings_encode(settings, message.settings);
-    rp_wire_send(socket, &message);
-    /* It hangs up once they are in force. */
-    poll(&(struct pollfd){.fd = socket, .events = POLLRDHUP}, 1, ADOPTION_PATIENCE_MS);
-    close(socket);
-    return true;
 }
 
 static void export(void *context, const char *name, const char *value, bool overwrite)
@@ -105,7 +85,7 @@ int rp_run_main(int argc, char **argv)
         rp_log("run: no command given; see `reprieve run --help`");
         return EXIT_USAGE;
     }
-    if (!join_existing_warden(&settings) && start_warden(&settings)) {
+    if (!rp_wire_hand_over(&settings) && start_warden(&settings)) {
         rp_log("%s", rp_error());
         return EXIT_FAILURE;
     }

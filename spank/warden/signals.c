@@ -1,10 +1,10 @@
 /* Signals and children. To Slurm and to the task, the warden should seem not to be there. */
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
-#include <termios.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -17,7 +17,11 @@
 /* Whether we are a job of an interactive shell, which must see us stop when the task does. */
 static bool under_job_control(void)
 {
-    return tcgetsid(STDIN_FILENO) > 0 && getsid(0) != getpid();
+    int terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (terminal < 0)
+        return false;
+    close(terminal);
+    return getsid(0) != getpid();
 }
 
 bool rp_signals_start(rp_warden *warden)

@@ -3,11 +3,13 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/error.h"
 
 /* A sender that goes through a list of processes may reach the warden first. */
 #define STRAGGLER_MS 20
@@ -19,17 +21,28 @@ typedef struct {
     bool seen;
 } question;
 
-static bool take_pending(int signal, pid_t sender)
+typedef struct {
+    pid_t sender;
+    int count;
+} sighting;
+
+static void look(int signals, sighting seen[NSIG])
 {
-    sigset_t wanted;
-    sigemptyset(&wanted);
-    sigaddset(&wanted, signal);
-    struct timespec wait = rp_timespec(STRAGGLER_MS);
-    siginfo_t info;
-    while (sigtimedwait(&wanted, &info, &wait) == signal)
-        if (info.si_pid == sender)
-            return true;
-    return false;
+    for (struct signalfd_siginfo info; read(signals, &info, sizeof info) == sizeof info;) {
+        /* Only real-time signals queue. The warden may get one of the others where we got two. */
+        sighting *last = &seen[info.ssi_signo];
+        bool adds = (int)info.ssi_signo >= SIGRTMIN && last->sender == (pid_t)info.ssi_pid;
+        *last = (sighting){(pid_t)info.ssi_pid, adds ? last->count + 1 : 1};
+    }
+}
+
+static bool vouch(sighting seen[NSIG], const question *asked)
+{
+    sighting *last = &seen[asked->signal];
+    if (!last->count || last->sender != asked->sender)
+        return false;
+    last->count--;
+    return true;
 }
 
 static _Noreturn void testify(int socket)
@@ -38,11 +51,25 @@ static _Noreturn void testify(int socket)
     prctl(PR_SET_NAME, "signal-witness");
     dup2(socket, STDIN_FILENO);
     closefrom(STDOUT_FILENO);
-    for (question asked; recv(STDIN_FILENO, &asked, sizeof asked, 0) == sizeof asked;) {
-        asked.seen = take_pending(asked.signal, asked.sender);
+    sigset_t all;
+    sigfillset(&all);
+    int signals = signalfd(-1, &all, SFD_NONBLOCK);
+    struct pollfd watched[] = {{.fd = signals, .events = POLLIN},
+                               {.fd = STDIN_FILENO, .events = POLLIN}};
+    for (sighting seen[NSIG] = {0};;) {
+        poll(watched, RP_COUNT(watched), -1);
+        look(signals, seen);
+        question asked;
+        if (!watched[1].revents)
+            continue;
+        if (recv(STDIN_FILENO, &asked, sizeof asked, 0) != sizeof asked)
+            _exit(0);
+        if (!(asked.seen = vouch(seen, &asked)) && poll(watched, 1, STRAGGLER_MS) > 0) {
+            look(signals, seen);
+            asked.seen = vouch(seen, &asked);
+        }
         send(STDIN_FILENO, &asked, sizeof asked, MSG_NOSIGNAL);
     }
-    _exit(0);
 }
 
 bool rp_witness_start(rp_witness *witness, pid_t group)
