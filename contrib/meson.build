@@ -1,0 +1,2 @@
+subdir('examples/c')
+subdir('bench')

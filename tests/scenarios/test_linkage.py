@@ -1,12 +1,11 @@
 """Both shared objects are loaded into other people's processes, and must bring no surprises."""
 
-import os
 import re
 import subprocess
-from pathlib import Path
 
-BUILD = Path(os.environ["REPRIEVE_BUILD"])
-HEADER = Path(__file__).parents[2] / "runtime/include/reprieve.h"
+from harness import BUILD, ROOT
+
+HEADER = ROOT / "runtime/include/reprieve.h"
 
 
 def test_the_library_exports_its_header_and_nothing_else():

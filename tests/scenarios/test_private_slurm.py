@@ -7,8 +7,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from harness import ROOT
 
-PRIVATE_SLURM = [Path(__file__).parents[2] / "contrib/private-slurm", "--plugstack", ""]
+PRIVATE_SLURM = [ROOT / "contrib/private-slurm", "--plugstack", ""]
 PATIENCE_S = 150
 
 
