@@ -1,0 +1,7 @@
+reprieve_command = executable(
+  'reprieve',
+  'main.c',
+  'request.c',
+  dependencies: [runtime, warden],
+  install: true,
+)

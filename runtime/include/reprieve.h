@@ -125,7 +125,7 @@ reprieve_status reprieve_phase(reprieve_run *run, const char *name);
 reprieve_status reprieve_on_stop(reprieve_run *run, void (*hook)(void *argument), void *argument);
 
 /* Saves and records an early end: from now on, and after any restart, reprieve_next() gives
- * REPRIEVE_FINISHED. All ranks call it, between steps. */
+ * REPRIEVE_FINISHED. All ranks call it. Inside a reprieve_next() loop it ends the step first. */
 reprieve_status reprieve_finish(reprieve_run *run);
 
 /* Saves the steps that are not yet saved, waits for the commit, puts the signal handlers back and

@@ -1,0 +1,53 @@
+runtime_needs = [store, journal, libevent, sodium]
+runtime_objects = static_library(
+  'runtime',
+  '../coordinator/agreement.c',
+  '../coordinator/coordinator.c',
+  '../coordinator/restore.c',
+  '../coordinator/saves.c',
+  '../link/address.c',
+  '../link/channel.c',
+  '../link/hub.c',
+  '../link/message.c',
+  '../link/uninherited.c',
+  'clerk.c',
+  'history.c',
+  'host.c',
+  'launch.c',
+  'member.c',
+  'notices.c',
+  'open.c',
+  'rendezvous.c',
+  'requests.c',
+  'restore.c',
+  'run.c',
+  'save.c',
+  'step.c',
+  'stop.c',
+  dependencies: runtime_needs,
+)
+
+# For the command and the unit tests, which reach past the public interface.
+runtime = declare_dependency(link_with: runtime_objects, dependencies: runtime_needs)
+
+shared_runtime = shared_library(
+  'reprieve',
+  link_whole: runtime_objects,
+  dependencies: runtime_needs,
+  # It is never unloaded, because fork handlers cannot be taken back.
+  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map', '-Wl,-z,nodelete'],
+  link_depends: 'exports.map',
+  version: meson.project_version(),
+  install: true,
+)
+libreprieve = declare_dependency(
+  link_with: shared_runtime,
+  include_directories: include_directories('../include'),
+)
+
+install_headers('../include/reprieve.h')
+import('pkgconfig').generate(
+  name: 'reprieve',
+  description: 'Checkpoint and resume for training jobs, with no step lost',
+  libraries: ['-L${libdir}', '-lreprieve'],
+)

@@ -1,0 +1,48 @@
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "command/command.h"
+#include "warden/warden.h"
+
+static const struct {
+    const char *name;
+    int (*main)(int argc, char **argv);
+    const char *summary; /* NULL for one that people do not type */
+} commands[] = {
+    {"run", rp_run_main, "run a program under a warden, where the Slurm plugin is missing"},
+    {"save", rp_save_main, "have a running job save, and train on"},
+    {"stop", rp_stop_main, "have a running job save and exit, with no requeue"},
+    {"warden", rp_warden_main, NULL},
+};
+
+static void print_usage(FILE *to)
+{
+    fputs("usage: reprieve COMMAND [ARGUMENT...]\n\n", to);
+    for (size_t i = 0; i < RP_COUNT(commands); i++)
+        if (commands[i].summary)
+            fprintf(to, "  %-8s %s\n", commands[i].name, commands[i].summary);
+    fputs("\nEach command takes --help. \"reprieve --version\" prints the release.\n", to);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_usage(stderr);
+        return RP_EXIT_USAGE;
+    }
+    for (size_t i = 0; i < RP_COUNT(commands); i++)
+        if (!strcmp(argv[1], commands[i].name))
+            return commands[i].main(argc - 1, argv + 1);
+
+    if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help")) {
+        print_usage(stdout);
+    } else if (!strcmp(argv[1], "--version")) {
+        puts("reprieve " RP_VERSION);
+    } else {
+        rp_log("no such command: \"%s\"; see \"reprieve --help\"", argv[1]);
+        return RP_EXIT_USAGE;
+    }
+    return EXIT_SUCCESS;
+}

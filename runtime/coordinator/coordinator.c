@@ -1,0 +1,302 @@
+/* Membership, from the first JOIN to the last OVER, and the routing of everything else. */
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "coordinator/parts.h"
+#include "settings/quantity.h"
+
+#define TICK_MS 250
+#define JOIN_PATIENCE_MS (10 * RP_MINUTE_MS)
+#define HOOK_PATIENCE_MS RP_MINUTE_MS
+#define RANKS_NAMED_MAX 8
+
+void rp_tell(rp_coordinator *coordinator, uint32_t rank, const rp_message *message)
+{
+    if (coordinator->ranks[rank].presence == RP_PRESENT)
+        coordinator->setup.send(coordinator->setup.context, rank, message);
+}
+
+/* Rank 0 comes last, because it may tear the link down as soon as it hears. */
+void rp_tell_all(rp_coordinator *coordinator, const rp_message *message)
+{
+    for (uint32_t rank = coordinator->setup.ranks; rank-- > 0;)
+        rp_tell(coordinator, rank, message);
+}
+
+void rp_assign(rp_coordinator *coordinator, const rp_chore *chore)
+{
+    coordinator->setup.assign(coordinator->setup.context, chore);
+}
+
+void rp_announce(rp_coordinator *coordinator, const char *event, uint64_t step, uint32_t reasons,
+                 const char *format, ...)
+{
+    rp_chore chore = {RP_CHORE_ANNOUNCE, event, .about = {.step = step, .reasons = reasons}};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(chore.about.text, sizeof chore.about.text, format, arguments);
+    va_end(arguments);
+    rp_assign(coordinator, &chore);
+}
+
+void rp_expect_answers(rp_coordinator *coordinator)
+{
+    coordinator->answers_owed = 0;
+    for (uint32_t rank = 0; rank < coordinator->setup.ranks; rank++) {
+        rp_rank *member = &coordinator->ranks[rank];
+        member->owes_answer = member->presence == RP_PRESENT;
+        coordinator->answers_owed += member->owes_answer;
+    }
+}
+
+bool rp_take_answer(rp_coordinator *coordinator, uint32_t rank)
+{
+    if (!coordinator->ranks[rank].owes_answer)
+        return false;
+    coordinator->ranks[rank].owes_answer = false;
+    return --coordinator->answers_owed == 0;
+}
+
+static void end_run(rp_coordinator *coordinator, const rp_message *over)
+{
+    rp_tell_all(coordinator, over);
+    coordinator->stage = RP_ENDED;
+}
+
+void rp_coordinator_fail(rp_coordinator *coordinator, reprieve_status status, const char *format,
+                         ...)
+{
+    if (coordinator->stage == RP_ENDED)
+        return;
+    rp_message over = {.kind = RP_OVER, .status = status};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(over.text, sizeof over.text, format, arguments);
+    va_end(arguments);
+    rp_announce(coordinator, "failure", 0, RP_FAILURE, "%s", over.text);
+    end_run(coordinator, &over);
+}
+
+static int compare_nodes(const void *left, const void *right)
+{
+    return strcmp((*(rp_rank *const *)left)->node, (*(rp_rank *const *)right)->node);
+}
+
+static void welcome_all(rp_coordinator *coordinator)
+{
+    const rp_coordinator_setup *setup = &coordinator->setup;
+    rp_rank **by_node = calloc(setup->ranks, sizeof(rp_rank *));
+    if (!by_node) {
+        rp_coordinator_fail(coordinator, REPRIEVE_ERR_SYSTEM, "rank 0 is out of memory");
+        return;
+    }
+    for (uint32_t rank = 0; rank < setup->ranks; rank++)
+        by_node[rank] = &coordinator->ranks[rank];
+    qsort(by_node, setup->ranks, sizeof(rp_rank *), compare_nodes);
+
+    const rp_value *every = &setup->settings.value[RP_SET_EVERY];
+    rp_message welcome = {.kind = RP_WELCOME,
+                          .step = every->form == RP_STEPS ? every->number : 0,
+                          .ms = setup->stop_ms,
+                          .serial = setup->strikes};
+    for (uint32_t first = 0, end = 0; first < setup->ranks; first = end) {
+        while (end < setup->ranks && !compare_nodes(&by_node[first], &by_node[end]))
+            end++;
+        welcome.count = end - first;
+        for (uint32_t i = first; i < end; i++)
+            rp_tell(coordinator, (uint32_t)(by_node[i] - coordinator->ranks), &welcome);
+    }
+    free(by_node);
+    rp_restore_begin(coordinator);
+}
+
+static void on_join(rp_coordinator *coordinator, uint32_t rank, const rp_message *join)
+{
+    uint32_t ranks = coordinator->setup.ranks;
+    if (rank < ranks && coordinator->ranks[rank].presence != RP_EXPECTED) {
+        rp_coordinator_fail(coordinator, REPRIEVE_ERR_USAGE,
+                            "two processes say that they are rank %u, on %s and on %.64s; give "
+                            "each its own rank",
+                            rank, coordinator->ranks[rank].node, join->text);
+        return;
+    }
+    if (rank < ranks) {
+        coordinator->ranks[rank].presence = RP_PRESENT;
+        RP_COPY(coordinator->ranks[rank].node, join->text);
+    }
+    if (rank >= ranks || join->count != ranks)
+        rp_coordinator_fail(coordinator, REPRIEVE_ERR_USAGE,
+                            "rank %u has a world size of %u, but rank 0 has %u; give all the same",
+                            rank, join->count, ranks);
+    else if (++coordinator->joined == ranks)
+        welcome_all(coordinator);
+}
+
+static void give_up_joining(rp_coordinator *coordinator)
+{
+    char names[128] = "";
+    uint32_t missing = 0;
+    for (uint32_t rank = 0; rank < coordinator->setup.ranks; rank++)
+        if (coordinator->ranks[rank].presence == RP_EXPECTED && ++missing <= RANKS_NAMED_MAX)
+            RP_APPEND(names, "%s%u", missing > 1 ? ", " : "", rank);
+    if (missing > RANKS_NAMED_MAX)
+        RP_APPEND(names, " and %u more", missing - RANKS_NAMED_MAX);
+    rp_coordinator_fail(coordinator, REPRIEVE_ERR_PEER,
+                        "rank%s %s of %u did not open the run within %s; every rank must open the "
+                        "same directory, on a file system that all nodes share (the hang setting "
+                        "allows longer)",
+                        missing > 1 ? "s" : "", names, coordinator->setup.ranks,
+                        rp_show_duration(rp_join_patience_ms(&coordinator->setup.settings)).text);
+}
+
+static void report_all_halted(rp_coordinator *coordinator)
+{
+    if (!coordinator->halt.reported)
+        rp_tell(coordinator, 0, &(rp_message){.kind = RP_ALL_HALTED});
+    coordinator->halt.reported = true;
+}
+
+static void on_halted(rp_coordinator *coordinator, uint32_t rank)
+{
+    if (coordinator->ranks[rank].halted)
+        return;
+    coordinator->ranks[rank].halted = true;
+    if (!coordinator->halt.deadline_ms)
+        coordinator->halt.deadline_ms = coordinator->now_ms + HOOK_PATIENCE_MS;
+    if (++coordinator->halt.count == coordinator->setup.ranks)
+        report_all_halted(coordinator);
+}
+
+static void remove_rank(rp_coordinator *coordinator, uint32_t rank)
+{
+    coordinator->ranks[rank].presence = RP_GONE;
+    rp_saves_rank_moved(coordinator, rank);
+    rp_agreement_position(coordinator, rank);
+}
+
+static void on_leave(rp_coordinator *coordinator, uint32_t rank, const rp_message *leave)
+{
+    rp_rank *leaver = &coordinator->ranks[rank];
+    leaver->step = leave->step;
+    rp_message over = {.kind = RP_OVER};
+    RP_FORMAT(over.text, "rank %u closed the run at step %" PRIu64, rank, leave->step);
+    if (leave->status < 0) {
+        rp_coordinator_fail(coordinator, REPRIEVE_ERR_PEER, "rank %u on %s %s", rank, leaver->node,
+                            leave->text);
+    } else if (rank == 0 || coordinator->stage != RP_TRAINING) {
+        end_run(coordinator, &over);
+    } else {
+        rp_tell(coordinator, rank, &over);
+        remove_rank(coordinator, rank);
+    }
+}
+
+void rp_coordinator_lost(rp_coordinator *coordinator, uint32_t rank)
+{
+    rp_rank *lost = &coordinator->ranks[rank];
+    if (lost->presence != RP_PRESENT || coordinator->stage == RP_ENDED)
+        return;
+    lost->presence = RP_GONE;
+    /* Past the stop's commit nothing is at stake, and the others still wait for the requeue. */
+    if (coordinator->halt.begun)
+        on_halted(coordinator, rank);
+    else
+        rp_coordinator_fail(coordinator, REPRIEVE_ERR_PEER,
+                            "rank %u on %s ended without closing the run; see its output", rank,
+                            lost->node);
+}
+
+static void on_step_report(rp_coordinator *coordinator, uint32_t rank, uint64_t step)
+{
+    coordinator->ranks[rank].step = step;
+    rp_saves_rank_moved(coordinator, rank);
+}
+
+void rp_coordinator_receive(rp_coordinator *coordinator, uint32_t rank, const rp_message *message)
+{
+    if (coordinator->stage == RP_ENDED)
+        return;
+    switch (message->kind) {
+    case RP_JOIN:
+        on_join(coordinator, rank, message);
+        break;
+    case RP_LOADED:
+        rp_restore_loaded(coordinator, rank, message);
+        break;
+    case RP_NOTICE:
+        rp_coordinator_notice(coordinator, message->reasons);
+        break;
+    case RP_POSITION:
+        on_step_report(coordinator, rank, message->step);
+        rp_agreement_position(coordinator, rank);
+        break;
+    case RP_PONG:
+        coordinator->ranks[rank].pinged = false;
+        on_step_report(coordinator, rank, message->step);
+        break;
+    case RP_BEGIN:
+        on_step_report(coordinator, rank, message->step);
+        rp_saves_begin(coordinator, rank, message);
+        break;
+    case RP_HELD:
+        if (message->ms > coordinator->agreement.held_ms)
+            coordinator->agreement.held_ms = message->ms;
+        break;
+    case RP_WRITTEN:
+        rp_saves_written(coordinator, rank, message);
+        break;
+    case RP_WAITING:
+        rp_saves_awaited(coordinator);
+        break;
+    case RP_HALTED:
+        on_halted(coordinator, rank);
+        break;
+    case RP_LEAVE:
+        on_leave(coordinator, rank, message);
+        break;
+    default:
+        break;
+    }
+}
+
+int64_t rp_join_patience_ms(const rp_settings *settings)
+{
+    const rp_value *hang = &settings->value[RP_SET_HANG];
+    return hang->form == RP_GIVEN ? hang->number : JOIN_PATIENCE_MS;
+}
+
+int64_t rp_coordinator_tick(rp_coordinator *coordinator, int64_t now_ms)
+{
+    coordinator->now_ms = now_ms;
+    if (coordinator->stage == RP_JOINING &&
+        now_ms >= rp_join_patience_ms(&coordinator->setup.settings))
+        give_up_joining(coordinator);
+    if (coordinator->stage != RP_TRAINING)
+        return now_ms + TICK_MS;
+
+    rp_saves_tick(coordinator);
+    if (coordinator->halt.deadline_ms && now_ms >= coordinator->halt.deadline_ms)
+        report_all_halted(coordinator);
+    if (now_ms >= rp_agreement_due_ms(coordinator))
+        rp_coordinator_notice(coordinator, RP_PERIOD);
+    int64_t due_ms = rp_agreement_due_ms(coordinator);
+    return due_ms < now_ms + TICK_MS ? due_ms : now_ms + TICK_MS;
+}
+
+rp_coordinator *rp_coordinator_new(const rp_coordinator_setup *setup)
+{
+    rp_coordinator *coordinator = calloc(1, sizeof *coordinator + setup->ranks * sizeof(rp_rank));
+    if (coordinator)
+        coordinator->setup = *setup;
+    return coordinator;
+}
+
+void rp_coordinator_free(rp_coordinator *coordinator)
+{
+    if (coordinator)
+        rp_saves_free(coordinator);
+    free(coordinator);
+}

@@ -1,0 +1,100 @@
+/* What the coordinator's files share. */
+#ifndef RP_COORDINATOR_PARTS_H
+#define RP_COORDINATOR_PARTS_H
+
+#include "base/clock.h"
+#include "base/reason.h"
+#include "base/text.h"
+#include "coordinator/coordinator.h"
+
+typedef struct {
+    enum {
+        RP_EXPECTED,
+        RP_PRESENT,
+        RP_GONE
+    } presence;
+    bool owes_answer; /* to the current OFFER or ASK */
+    bool pinged;
+    bool halted;
+    uint64_t step; /* it has completed at least so many */
+    char node[64];
+} rp_rank;
+
+typedef struct rp_save rp_save;
+
+struct rp_coordinator {
+    rp_coordinator_setup setup;
+    enum {
+        RP_JOINING,
+        RP_RESTORING,
+        RP_TRAINING,
+        RP_ENDED
+    } stage;
+    int64_t now_ms;
+    uint32_t joined;
+    uint32_t answers_owed;
+
+    struct {
+        size_t index;       /* the catalog's entry on offer */
+        rp_message failure; /* the gravest that a rank has reported for it */
+        char first_damage[RP_ERROR_MAX];
+        uint64_t step;
+        int64_t done_ms;
+    } restore;
+
+    struct {
+        uint32_t noticed; /* reasons that no round has taken up */
+        int64_t noticed_ms;
+        bool asking;
+        rp_message order; /* the latest */
+        bool order_open;  /* its save has not ended */
+        int64_t period_from_ms;
+        int64_t held_ms; /* by the latest save, on the slowest rank */
+        char misuse[RP_ERROR_MAX];
+    } agreement;
+
+    rp_save *saves;
+    int64_t pinged_ms;
+
+    struct {
+        bool begun; /* the stop's save has ended */
+        int64_t deadline_ms;
+        uint32_t count;
+        bool reported;
+    } halt;
+
+    rp_rank ranks[];
+};
+
+/* coordinator.c */
+void rp_tell(rp_coordinator *coordinator, uint32_t rank, const rp_message *message);
+void rp_tell_all(rp_coordinator *coordinator, const rp_message *message);
+void rp_assign(rp_coordinator *coordinator, const rp_chore *chore);
+void rp_announce(rp_coordinator *coordinator, const char *event, uint64_t step, uint32_t reasons,
+                 const char *format, ...) RP_PRINTF(5);
+void rp_expect_answers(rp_coordinator *coordinator);
+/* True if that was the last one owed. */
+bool rp_take_answer(rp_coordinator *coordinator, uint32_t rank);
+
+/* restore.c */
+void rp_restore_begin(rp_coordinator *coordinator);
+void rp_restore_loaded(rp_coordinator *coordinator, uint32_t rank, const rp_message *loaded);
+
+/* agreement.c */
+void rp_agreement_advance(rp_coordinator *coordinator);
+void rp_agreement_position(rp_coordinator *coordinator, uint32_t rank);
+/* Learns from a save that began at `begun_ms` and has now ended. */
+void rp_agreement_saved(rp_coordinator *coordinator, const rp_message *saved, int64_t begun_ms);
+/* When the next timed save is due, or INT64_MAX. */
+int64_t rp_agreement_due_ms(const rp_coordinator *coordinator);
+
+/* saves.c */
+void rp_saves_begin(rp_coordinator *coordinator, uint32_t rank, const rp_message *begin);
+void rp_saves_written(rp_coordinator *coordinator, uint32_t rank, const rp_message *written);
+void rp_saves_awaited(rp_coordinator *coordinator);
+/* The rank's step has risen, or it has gone: it may have passed a save by. */
+void rp_saves_rank_moved(rp_coordinator *coordinator, uint32_t rank);
+void rp_saves_tick(rp_coordinator *coordinator);
+void rp_saves_free(rp_coordinator *coordinator);
+
+#endif

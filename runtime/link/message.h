@@ -1,0 +1,73 @@
+/* What ranks and their coordinator say to each other. Each side speaks only when asked, or once per
+ * save or reason, so few messages are ever on their way. */
+#ifndef RP_MESSAGE_H
+#define RP_MESSAGE_H
+
+#include "base/error.h"
+
+typedef enum {
+    RP_NO_MESSAGE,
+
+    /* From a rank. */
+    RP_JOIN,     /* rank; count: the world size; text: its node */
+    RP_LOADED,   /* status, text: answers an OFFER */
+    RP_NOTICE,   /* reasons */
+    RP_POSITION, /* step: answers ASK. The rank will not end another step before the ORDER */
+    RP_PONG,     /* step: answers PING */
+    RP_BEGIN,    /* step, serial, reasons; text: the tag */
+    RP_HELD,     /* ms: how long a save held up training */
+    RP_WRITTEN,  /* step, serial, status, text, size, crc */
+    RP_WAITING,  /* the rank can do nothing until its saves end */
+    RP_HALTED,   /* it has stopped and run its hooks */
+    RP_LEAVE,    /* step, status, text */
+
+    /* From the coordinator. */
+    RP_ADMITTED,
+    RP_WELCOME,    /* count: ranks on this node; step: the period in steps; ms, serial: as the
+                      warden's stop_ms and strikes */
+    RP_OFFER,      /* text: the commit to load; size, crc */
+    RP_RESTORED,   /* status, text, step, reasons; count: 1 if a commit was loaded */
+    RP_ASK,        /* begins a round */
+    RP_ORDER,      /* step, reasons, text: ends it */
+    RP_PING,       /* asks for the step, and holds nothing up */
+    RP_SAVED,      /* step, serial, status; text: the commit or the error; ms: as in WELCOME */
+    RP_ALL_HALTED, /* to rank 0, whose LEAVE then lets everyone go */
+    RP_OVER,       /* status, text: the last message */
+
+    RP_KIND_COUNT,
+} rp_kind;
+
+typedef struct {
+    rp_kind kind;
+    reprieve_status status;
+    uint32_t reasons;
+    uint32_t rank;
+    uint32_t count;
+    /* With the step, names a save. Tagged saves count in odd numbers and the others in even ones,
+     * so that a tag which only some ranks save cannot spoil a point to resume from. */
+    uint32_t serial;
+    uint64_t step;
+    int64_t ms;
+    uint64_t size;
+    uint32_t crc;
+    char text[RP_ERROR_MAX];
+} rp_message;
+
+static inline bool rp_is_tagged(uint32_t serial)
+{
+    return serial % 2;
+}
+
+#define RP_MESSAGE_NUMBERS 11
+#define RP_MESSAGE_MAX (RP_MESSAGE_NUMBERS * sizeof(uint64_t) + RP_ERROR_MAX - 1)
+
+/* A message with a status and, for a failure, this thread's error. */
+rp_message rp_report(rp_kind kind, reprieve_status status);
+
+/* The reverse: makes a failure in `message` this thread's error. */
+reprieve_status rp_adopt(const rp_message *message);
+
+size_t rp_message_encode(const rp_message *message, uint8_t bytes[RP_MESSAGE_MAX]);
+bool rp_message_decode(const uint8_t *bytes, size_t size, rp_message *message);
+
+#endif

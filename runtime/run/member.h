@@ -1,0 +1,81 @@
+/* A rank's side of the link and of the warden's socket. Its thread answers the coordinator while
+ * the training thread is busy, and leaves what that thread must act on in an inbox. It does no
+ * file I/O. */
+#ifndef RP_MEMBER_H
+#define RP_MEMBER_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "link/channel.h"
+#include "wire/wire.h"
+
+/* The word counts completed steps in twos. Its lowest bit calls for rp_member_orders(). */
+#define RP_ATTENTION UINT64_C(1)
+#define RP_ONE_STEP UINT64_C(2)
+
+typedef struct {
+    _Atomic uint64_t word;
+    atomic_bool stop_ordered;
+
+    pthread_t thread;
+    bool started;
+    int warden;
+
+    pthread_mutex_t lock; /* over all that follows */
+    pthread_cond_t changed;
+    rp_channel *channel;
+    bool quitting;
+    bool warden_expects_end;
+    bool released;
+    rp_message inbox[RP_KIND_COUNT]; /* the latest of each kind */
+
+    bool asked; /* a round awaits its order */
+    uint64_t reported_step;
+    rp_message save_order; /* each applies at its step, if it has reasons */
+    rp_message stop_order;
+
+    rp_message last_begun;
+    uint32_t saves_open;
+    uint64_t committed_step; /* of the newest point to resume from */
+    rp_message misuse;
+} rp_member;
+
+/* Takes over the warden's socket, which may be -1. rp_member_stop() is due whatever the result. */
+reprieve_status rp_member_start(rp_member *member, int warden);
+void rp_member_stop(rp_member *member);
+
+/* Takes over the channel. */
+void rp_member_attach(rp_member *member, rp_channel *channel);
+
+/* Any thread. False if there is no link to send it on. */
+bool rp_member_send(rp_member *member, const rp_message *message);
+
+static inline uint64_t rp_member_steps(const rp_member *member)
+{
+    return member->word / RP_ONE_STEP;
+}
+
+/* Waits for a message of either kind, and takes it from the inbox; or gives the OVER, which stays.
+ * At the deadline it gives RP_NO_MESSAGE. */
+rp_message rp_member_await(rp_member *member, rp_kind kind, rp_kind other, int64_t deadline_ms);
+
+/* For the training thread, having ended a step: sits out a round if one is under way. Gives an
+ * ORDER with the reasons that apply to this step, if any, or the OVER. With `is_last`, a stop is
+ * put off until the step after. */
+rp_message rp_member_orders(rp_member *member, bool is_last);
+
+void rp_member_begin_save(rp_member *member, const rp_message *begin);
+/* Waits until at most `most` saves are open. Gives the last one's SAVED if there is one, or the
+ * OVER that cut them short. */
+rp_message rp_member_await_saves(rp_member *member, uint32_t most);
+bool rp_member_has_committed(rp_member *member, uint64_t step);
+/* A save that failed because only some ranks made it, if its status says so. */
+rp_message rp_member_misuse(rp_member *member);
+
+void rp_member_tell_warden_open(rp_member *member, const rp_wire_message *open);
+/* Only the first end is sent. */
+void rp_member_tell_warden_end(rp_member *member, rp_outcome outcome, uint32_t reasons);
+void rp_member_await_release(rp_member *member, int64_t deadline_ms);
+
+#endif

@@ -1,0 +1,81 @@
+/* An open run, as the training thread sees it. */
+#ifndef RP_RUN_H
+#define RP_RUN_H
+
+#include "run/host.h"
+#include "run/member.h"
+#include "store/writer.h"
+
+/* A rank may be this many saves ahead of the slowest one. */
+#define RP_SAVES_OPEN_MAX 8
+#define RP_NEVER UINT64_MAX
+
+typedef struct {
+    void (*call)(void *argument);
+    void *argument;
+} rp_hook;
+
+typedef struct {
+    rp_member *member;
+    uint64_t step;
+    uint32_t serial;
+} rp_save_label;
+
+struct reprieve_run {
+    enum {
+        RP_OPENED,
+        RP_RUNNING,
+        RP_HAS_ENDED,
+        RP_FORKED
+    } stage;
+    bool in_step;     /* reprieve_next() has begun a step that has not ended */
+    uint64_t total;   /* the steps that reprieve_next() is heading for */
+    uint64_t duty_at; /* the next step at which there is something to do, asked or not */
+    bool finished;
+    atomic_bool resumed;
+    rp_message ending; /* the result of every call once the run has ended */
+
+    rp_launch launch;
+    uint64_t epoch;
+    uint32_t ranks_on_node;
+    uint64_t every_steps; /* 0 unless the period is in steps */
+    rp_host *host;        /* rank 0 only */
+    rp_member member;
+
+    rp_state *state;
+    rp_writer *writer;
+    uint64_t reserve_at; /* the step after which the program's own use of memory is known */
+    uint64_t memory;     /* for background saves; RP_NEVER until worked out */
+    uint64_t saved_step; /* where the last save to resume from was begun, or was restored */
+    uint64_t serial_step;
+    uint32_t serials[2]; /* saves begun at serial_step: untagged, tagged */
+    size_t saves_begun;
+    rp_save_label labels[RP_SAVES_OPEN_MAX];
+
+    rp_hook *hooks;
+    size_t hook_count;
+};
+
+/* run.c: whether `call` may be made at this stage; else what it should return. */
+reprieve_status rp_require(const reprieve_run *run, int stage, const char *call);
+/* Ends the run on this rank with `status` and, for a failure, this thread's error. */
+reprieve_status rp_end(reprieve_run *run, reprieve_status status);
+/* Ends it because the coordinator has said that it is over. */
+reprieve_status rp_end_over(reprieve_run *run, const rp_message *over);
+
+/* step.c */
+void rp_plan_duties(reprieve_run *run);
+/* Ends the step that reprieve_next() began, if any, as the run's last. */
+reprieve_status rp_end_last_step(reprieve_run *run);
+
+/* save.c */
+reprieve_status rp_begin_save(reprieve_run *run, uint32_t reasons, const char *tag);
+reprieve_status rp_await_saves(reprieve_run *run);
+void rp_reserve_memory(reprieve_run *run);
+
+/* stop.c: saves if there is anything new, and ends the run together with the other ranks. */
+reprieve_status rp_stop(reprieve_run *run, const rp_message *order);
+/* Says goodbye to the coordinator, and stops rank 0's threads. */
+void rp_leave(reprieve_run *run, const char *failure);
+
+#endif
