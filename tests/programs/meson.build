@@ -1,0 +1,9 @@
+executable('trainer', 'collective.c', 'trainer.c', dependencies: [libreprieve, threads])
+
+# Preloaded, so it must not bring a sanitizer's runtime along.
+shared_module(
+  'faults',
+  'faults.c',
+  dependencies: cc.find_library('dl'),
+  override_options: ['b_sanitize=none'],
+)
