@@ -156,7 +156,7 @@ static void *serve(void *argument)
         if (sources[2].revents)
             unsent |= rp_notices_take() & ~stops_sent;
         /* A new channel may hold messages that were read along with its admission. */
-        if (member->channel && (sources[0].revents || sources[0].fd < 0))
+        if (member->channel)
             read_link(member);
         if (member->channel && unsent) {
             send_message(member, &(rp_message){.kind = RP_NOTICE, .reasons = unsent});

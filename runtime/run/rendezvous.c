@@ -13,6 +13,7 @@
 #include "coordinator/coordinator.h"
 #include "journal/journal.h"
 #include "settings/quantity.h"
+#include "store/files.h"
 #include "store/owner.h"
 
 #define KNOCK "knock"
@@ -47,7 +48,9 @@ static bool put(const rp_launch *launch, uint64_t epoch, const char *what, json_
     path_of(path, launch, epoch, what);
     RP_FORMAT(draft, "%s.XXXXXX", path);
     int file = mkostemp(draft, O_CLOEXEC);
-    bool whole = file >= 0 && !json_dumpfd(content, file, JSON_ENCODE_ANY);
+    char *text = json_dumps(content, JSON_ENCODE_ANY); /* json_dumpfd() misses some failures */
+    bool whole = file >= 0 && text && rp_write_at(file, text, strlen(text), 0);
+    free(text);
     json_decref(content);
     return file >= 0 && !close(file) && whole && !rename(draft, path);
 }
