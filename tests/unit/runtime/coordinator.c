@@ -1,0 +1,285 @@
+/* Each test is a trace: what ranks say, and when, against what the coordinator then does. */
+#include "coordinator/coordinator.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/reason.h"
+#include "base/text.h"
+#include "suite.h"
+
+#define RANKS 2
+
+static rp_coordinator *coordinator;
+static rp_shard shards[RANKS];
+static rp_commit commits[3];
+static rp_catalog catalog = {commits, 0};
+static char trace[1024];
+static rp_message last_sent;
+
+static void note_sent(void *context, uint32_t rank, const rp_message *message)
+{
+    static const char *const names[RP_KIND_COUNT] = {
+        [RP_WELCOME] = "welcome", [RP_OFFER] = "offer", [RP_RESTORED] = "restored",
+        [RP_ASK] = "ask",         [RP_ORDER] = "order", [RP_PING] = "ping",
+        [RP_SAVED] = "saved",     [RP_OVER] = "over",   [RP_ALL_HALTED] = "all-halted"};
+    (void)context;
+    last_sent = *message;
+    RP_APPEND(trace, " %s%s>%u", names[message->kind], message->status < 0 ? "!" : "", rank);
+}
+
+static void note_chore(void *context, const rp_chore *chore)
+{
+    (void)context;
+    if (chore->kind == RP_CHORE_COMMIT)
+        RP_APPEND(trace, " commit:%" PRIu64, chore->about.step);
+    if (chore->kind == RP_CHORE_SET_ASIDE)
+        RP_APPEND(trace, " aside:%s", chore->about.text);
+    free(chore->shards);
+}
+
+#define expect(actions)                              \
+    do {                                             \
+        ck_assert_str_eq(trace + !!*trace, actions); \
+        *trace = '\0';                               \
+    } while (0)
+#define say(rank, ...) rp_coordinator_receive(coordinator, rank, &(rp_message){.kind = __VA_ARGS__})
+#define at(ms) rp_coordinator_tick(coordinator, ms)
+
+static void add_commit(const char *name, uint64_t step)
+{
+    rp_commit *commit = &commits[catalog.count++];
+    *commit = (rp_commit){.manifest = {.step = step, .ranks = RANKS, .shards = shards}};
+    RP_COPY(commit->name, name);
+}
+
+static void create(const char *setting)
+{
+    rp_coordinator_setup setup = {
+        .ranks = RANKS, .catalog = &catalog, .send = note_sent, .assign = note_chore};
+    rp_settings_init(&setup.settings);
+    assert_ok(rp_settings_assign(&setup.settings, setting, RP_FROM_SITE));
+    coordinator = rp_coordinator_new(&setup);
+}
+
+static void start(const char *setting)
+{
+    create(setting);
+    for (uint32_t rank = 0; rank < RANKS; rank++)
+        say(rank, RP_JOIN, .count = RANKS);
+    *trace = '\0';
+}
+
+static void finish(void)
+{
+    rp_coordinator_free(coordinator);
+}
+
+static void agree_at(uint64_t step)
+{
+    for (uint32_t rank = 0; rank < RANKS; rank++)
+        say(rank, RP_POSITION, .step = step - 1);
+}
+
+static void save_on_all(uint64_t step, uint32_t reasons, int64_t held_ms)
+{
+    for (uint32_t rank = 0; rank < RANKS; rank++) {
+        say(rank, RP_BEGIN, .step = step, .reasons = reasons);
+        say(rank, RP_HELD, .ms = held_ms);
+        say(rank, RP_WRITTEN, .step = step);
+    }
+    rp_coordinator_committed(coordinator, &(rp_message){.step = step});
+    *trace = '\0';
+}
+
+START_TEST(all_act_one_step_past_the_furthest_rank)
+{
+    start("every=off");
+    say(1, RP_NOTICE, .reasons = RP_TERM);
+    expect("ask>1 ask>0");
+    say(0, RP_POSITION, .step = 9);
+    say(0, RP_NOTICE, .reasons = RP_SIGNAL);
+    expect("");
+    say(1, RP_POSITION, .step = 4);
+    expect("order>1 order>0");
+    ck_assert_int_eq(last_sent.step, 10);
+    ck_assert_int_eq(last_sent.reasons, RP_TERM | RP_SIGNAL);
+    say(1, RP_NOTICE, .reasons = RP_TERM | RP_REQUEST);
+    expect("");
+}
+END_TEST
+
+START_TEST(a_stop_overtakes_an_open_save_but_another_save_waits)
+{
+    start("every=off");
+    say(0, RP_NOTICE, .reasons = RP_REQUEST);
+    agree_at(5);
+    expect("ask>1 ask>0 order>1 order>0");
+    say(0, RP_NOTICE, .reasons = RP_REQUEST);
+    expect("");
+    say(0, RP_NOTICE, .reasons = RP_PREEMPT);
+    expect("ask>1 ask>0");
+}
+END_TEST
+
+START_TEST(a_commit_needs_every_ranks_file)
+{
+    start("every=off");
+    say(0, RP_BEGIN, .step = 3, .reasons = RP_CALL);
+    say(0, RP_WRITTEN, .step = 3);
+    say(1, RP_BEGIN, .step = 3, .reasons = RP_CALL);
+    expect("");
+    say(1, RP_WRITTEN, .step = 3);
+    expect("commit:3");
+    rp_coordinator_committed(coordinator, &(rp_message){.step = 3});
+    expect("saved>0 saved>1");
+
+    say(0, RP_BEGIN, .step = 4, .reasons = RP_CALL);
+    say(1, RP_BEGIN, .step = 4, .reasons = RP_CALL);
+    say(1, RP_WRITTEN, .step = 4, .status = REPRIEVE_ERR_SYSTEM, .text = "disk full");
+    expect("");
+    say(0, RP_WRITTEN, .step = 4);
+    expect("saved!>0 saved!>1");
+    assert_contains(last_sent.text, "rank 1 on : disk full");
+}
+END_TEST
+
+START_TEST(a_late_rank_is_blamed_only_while_another_waits)
+{
+    start("every=off");
+    say(0, RP_BEGIN, .step = 3, .reasons = RP_CALL);
+    say(0, RP_WRITTEN, .step = 3);
+    at(5 * RP_HOUR_MS);
+    expect("ping>1");
+    say(0, RP_WAITING);
+    at(5 * RP_HOUR_MS + 29 * RP_MINUTE_MS);
+    expect("");
+    at(5 * RP_HOUR_MS + 30 * RP_MINUTE_MS);
+    expect("saved!>0 ask>1 ask>0");
+}
+END_TEST
+
+static const struct {
+    const char *setting;
+    int64_t held_ms, period_ms;
+} periods[] = {
+    {"every=auto", 1, RP_MINUTE_MS},
+    {"every=auto", 3 * RP_SECOND_MS, 5 * RP_MINUTE_MS},
+    {"every=auto", RP_MINUTE_MS, 30 * RP_MINUTE_MS},
+    {"limit.every=1h", 1, RP_HOUR_MS},
+    {"every=10s", RP_MINUTE_MS, 10 * RP_SECOND_MS},
+};
+
+START_TEST(the_period_follows_the_cost_of_a_save)
+{
+    start(periods[_i].setting);
+    at(1000);
+    save_on_all(1, RP_CALL, periods[_i].held_ms);
+    ck_assert_int_eq(at(1000 + periods[_i].period_ms - 1), 1000 + periods[_i].period_ms);
+    expect("");
+    at(1000 + periods[_i].period_ms);
+    expect("ask>1 ask>0");
+}
+END_TEST
+
+START_TEST(the_time_to_stop_rises_at_once_and_falls_slowly)
+{
+    start("every=off");
+    const int64_t took_ms[] = {1000, 9000, 1000};
+    const int64_t remembered_ms[] = {1000, 9000, 7000};
+    for (int64_t i = 0; i < 3; i++) {
+        at(i * RP_MINUTE_MS);
+        say(0, RP_NOTICE, .reasons = RP_REQUEST);
+        agree_at(i + 1);
+        at(i * RP_MINUTE_MS + took_ms[i]);
+        save_on_all(i + 1, RP_REQUEST, 0);
+        ck_assert_int_eq(last_sent.ms, remembered_ms[i]);
+    }
+}
+END_TEST
+
+START_TEST(damage_on_one_rank_moves_all_to_the_older_commit)
+{
+    add_commit("new", 20);
+    add_commit("old", 10);
+    start("every=off");
+    say(0, RP_LOADED);
+    say(1, RP_LOADED, .status = REPRIEVE_ERR_DAMAGED);
+    expect("offer>0 offer>1");
+    ck_assert_str_eq(last_sent.text, "old");
+    say(0, RP_LOADED);
+    say(1, RP_LOADED);
+    expect("aside:new restored>1 restored>0");
+    ck_assert_int_eq(last_sent.step, 10);
+}
+END_TEST
+
+START_TEST(a_read_error_is_no_reason_to_fall_back)
+{
+    add_commit("new", 20);
+    add_commit("old", 10);
+    start("every=off");
+    say(0, RP_LOADED, .status = REPRIEVE_ERR_SYSTEM);
+    say(1, RP_LOADED, .status = REPRIEVE_ERR_DAMAGED);
+    expect("restored!>1 restored!>0");
+    ck_assert_int_eq(last_sent.status, REPRIEVE_ERR_SYSTEM);
+}
+END_TEST
+
+START_TEST(a_stop_during_restore_takes_no_step)
+{
+    add_commit("only", 20);
+    start("every=off");
+    say(1, RP_NOTICE, .reasons = RP_PREEMPT);
+    say(0, RP_LOADED);
+    say(1, RP_LOADED);
+    expect("restored>1 restored>0");
+    ck_assert_int_eq(last_sent.reasons, RP_PREEMPT);
+}
+END_TEST
+
+START_TEST(a_hook_that_hangs_delays_the_end_by_a_minute_at_most)
+{
+    start("every=off");
+    say(0, RP_NOTICE, .reasons = RP_TERM);
+    agree_at(5);
+    save_on_all(5, RP_TERM, 0);
+    at(1000);
+    say(0, RP_HALTED);
+    at(1000 + RP_MINUTE_MS - 1);
+    expect("");
+    at(1000 + RP_MINUTE_MS);
+    expect("all-halted>0");
+    say(0, RP_LEAVE);
+    expect("over>1 over>0");
+}
+END_TEST
+
+START_TEST(only_the_missing_rank_is_named)
+{
+    create("every=off");
+    say(0, RP_JOIN, .count = RANKS);
+    at(10 * RP_MINUTE_MS - 1);
+    expect("");
+    at(10 * RP_MINUTE_MS);
+    expect("over!>0");
+    assert_contains(last_sent.text, "rank 1 of 2 did not open the run within 10m");
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_checked_fixture(tests, NULL, finish);
+    tcase_add_test(tests, all_act_one_step_past_the_furthest_rank);
+    tcase_add_test(tests, a_stop_overtakes_an_open_save_but_another_save_waits);
+    tcase_add_test(tests, a_commit_needs_every_ranks_file);
+    tcase_add_test(tests, a_late_rank_is_blamed_only_while_another_waits);
+    tcase_add_loop_test(tests, the_period_follows_the_cost_of_a_save, 0, RP_COUNT(periods));
+    tcase_add_test(tests, the_time_to_stop_rises_at_once_and_falls_slowly);
+    tcase_add_test(tests, damage_on_one_rank_moves_all_to_the_older_commit);
+    tcase_add_test(tests, a_read_error_is_no_reason_to_fall_back);
+    tcase_add_test(tests, a_stop_during_restore_takes_no_step);
+    tcase_add_test(tests, a_hook_that_hangs_delays_the_end_by_a_minute_at_most);
+    tcase_add_test(tests, only_the_missing_rank_is_named);
+}
