@@ -44,6 +44,15 @@ void rp_peers_configure(rp_warden *warden, const rp_settings *asked)
     rp_settings allowed = warden->asked;
     rp_settings_clamp(&allowed, ignore_clamp, NULL);
     rp_policy_configure(&warden->policy, rp_now_ms(), &allowed);
+    warden->adopted = 0;
+}
+
+void rp_peers_review_adoption(rp_warden *warden)
+{
+    /* They still have a say in what follows from their program's end. */
+    if (warden->adopted && warden->task && !warden->policy.known.warned &&
+        !rp_descends_from(warden->adopted, getpid()))
+        rp_peers_configure(warden, &warden->own);
 }
 
 /* Each run starts from our own settings, so that one program's do not leak into the next one's. */
@@ -117,7 +126,7 @@ static void adopt(rp_warden *warden, const rp_peer *peer, const char *settings)
             warden->adoptions[kept++] = warden->adoptions[i];
     if (kept == RP_ADOPTIONS_MAX)
         memmove(warden->adoptions, warden->adoptions + 1, --kept * sizeof(rp_adoption));
-    warden->adoptions[kept].pid = peer->pid;
+    warden->adopted = warden->adoptions[kept].pid = peer->pid;
     RP_COPY(warden->adoptions[kept].settings, settings);
     warden->adoption_count = kept + 1;
 }

@@ -68,6 +68,7 @@ static void take_signal(rp_warden *warden, int signal, pid_t sender)
 {
     bool reached_task = rp_witness_saw(&warden->beside_task, signal, sender);
     bool for_group = rp_witness_saw(&warden->beside_us, signal, sender);
+    rp_peers_review_adoption(warden);
     if (signal == warden->policy.known.settings.value[RP_SET_SIGNAL].number)
         look_for_runtime(warden);
 
@@ -90,6 +91,7 @@ static void take_answer(rp_warden *warden, int status)
         rp_policy_requeue_returned(&warden->policy, rp_now_ms());
         return;
     }
+    rp_peers_review_adoption(warden);
     look_for_runtime(warden);
     rp_policy_answered(&warden->policy, rp_now_ms(), answered ? &facts : NULL);
     rp_voice_facts(warden, answered);

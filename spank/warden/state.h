@@ -62,6 +62,7 @@ typedef struct {
     rp_peer peers[RP_PEERS_MAX];
     size_t adoption_count;
     rp_adoption adoptions[RP_ADOPTIONS_MAX];
+    pid_t adopted; /* the one whose settings the policy has for want of a run's, or 0 */
     size_t leaver_count;
     pid_t leavers[RP_PEERS_MAX]; /* ranks that have stopped, and may still be cleaning up */
     bool tried_script;
@@ -71,6 +72,8 @@ typedef struct {
 
 /* peers.c: the socket. */
 void rp_peers_configure(rp_warden *warden, const rp_settings *asked);
+/* Goes back to our own settings once a `reprieve run` has come and gone without a run. */
+void rp_peers_review_adoption(rp_warden *warden);
 size_t rp_peers_watch(const rp_warden *warden, struct pollfd *watched);
 void rp_peers_serve(rp_warden *warden);
 void rp_peers_tell(rp_warden *warden, rp_peer_kind kind, const rp_wire_message *message);

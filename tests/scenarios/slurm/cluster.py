@@ -1,0 +1,194 @@
+"""A private Slurm cluster for one test, and its jobs."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from textwrap import dedent
+
+from harness import ROOT, Training, clean_environment, wait_for
+
+PRIVATE_SLURM = ROOT / "contrib/private-slurm"
+LISTENER = f"{sys.executable} {Path(__file__).with_name('listener.py')}"
+PATIENCE_S = 150
+ENDED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL"}
+
+
+def until(condition, what):
+    """Like wait_for, but gentler, for conditions that start a process."""
+    return wait_for(lambda: condition() or time.sleep(0.2), what, PATIENCE_S)
+
+
+def text_of(path):
+    with suppress(FileNotFoundError):
+        return path.read_text(errors="replace")
+    return ""
+
+
+class Cluster:
+    def __init__(self, build, state, work, options):
+        self.state, self.work = state, work
+        self.process = subprocess.Popen(
+            [PRIVATE_SLURM, "--build", build, "--state", state, *options]
+            + ["--", "sh", "-c", "echo up; exec cat"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        assert self.process.stdout.readline() == b"up\n", "the cluster did not start"
+        self.env = clean_environment(
+            SLURM_CONF=state / "slurm.conf",
+            PATH=f"{build}/runtime/command:{os.environ['PATH']}",
+            REPRIEVE_INTERFACE="lo",
+        )
+
+    def close(self):
+        self.process.communicate(timeout=PATIENCE_S)
+
+    def call(self, *command, env=None, **options):
+        """Runs a command to its end, whatever its status."""
+        if "input" not in options:
+            options["stdin"] = subprocess.DEVNULL
+        return subprocess.run(
+            [str(word) for word in command],
+            env=self.env | (env or {}),
+            cwd=self.work,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE_S,
+            **options,
+        )
+
+    def ask(self, *command, **options):
+        result = self.call(*command, **options)
+        assert result.returncode == 0, f"{command}: {result.stderr}"
+        return result.stdout
+
+    def submit(self, script, *flags, **options):
+        """Submits a bash script, which may begin with #SBATCH lines."""
+        path = self.work / "job.sh"
+        path.write_text("#!/bin/bash\n" + dedent(script).lstrip("\n") + "\n")
+        return Job(self, self.ask("sbatch", "--parsable", *flags, path, **options).strip())
+
+    def preempt(self):
+        """Takes every node from the jobs that run there, and gives them back at once."""
+        nodes = len(re.findall("^NodeName=", text_of(self.state / "slurm.conf"), re.M))
+        flags = ["--partition=urgent", "--exclusive", f"--nodes={nodes}", "--output=/dev/null"]
+        self.ask("sbatch", "--no-requeue", *flags, "--wrap=true")
+
+    def controller_pid(self):
+        return int((self.state / "slurmctld.pid").read_text())
+
+    def drained_nodes(self):
+        return self.ask("sinfo", "--noheader", "--list-reasons").strip()
+
+
+class Job:
+    def __init__(self, cluster, job_id):
+        self.cluster, self.id = cluster, job_id
+
+    def field(self, name):
+        line = self.cluster.ask("squeue", "-h", "-t", "all", "-j", self.id, "-O", f"{name}:64")
+        return line.split()[0]
+
+    @property
+    def state(self):
+        return self.field("State")
+
+    @property
+    def restarts(self):
+        return int(self.field("RestartCnt"))
+
+    @property
+    def exit_code(self):
+        return os.waitstatus_to_exitcode(int(self.field("exit_code")))
+
+    @property
+    def output(self):
+        return text_of(self.cluster.work / f"slurm-{self.id}.out")
+
+    def await_output(self, text, times=1):
+        until(lambda: self.output.count(text) >= times, f"{text!r} in the output")
+
+    def await_restarts(self, count):
+        def reached():
+            ended = self.state in ENDED
+            restarts = self.restarts
+            assert restarts >= count or not ended, f"the job has ended:\n{self.output}"
+            return restarts >= count
+
+        until(reached, f"restart {count}")
+
+    def end(self):
+        """Waits for the job's end, and gives its state and its count of restarts."""
+        until(lambda: self.state in ENDED, "the job's end")
+        return self.state, self.restarts
+
+    def signal(self, name, *flags):
+        self.cluster.ask("scancel", f"--signal={name}", *flags, self.id)
+
+    def cancel(self):
+        self.cluster.ask("scancel", self.id)
+
+    def update(self, change):
+        self.cluster.ask("scontrol", "update", f"JobId={self.id}", change)
+
+    def end_in(self, seconds):
+        self.update(f"EndTime=now+{seconds}")
+        self.look_again()
+
+    def look_again(self):
+        """Wardens ask the controller after a SIGCONT, which saves a minute's wait."""
+        self.signal("CONT")
+        # The job may be on its way out by now.
+        self.cluster.call("scancel", "--signal=CONT", "--batch", self.id)
+
+
+class JobTraining(Training):
+    """A training that Slurm launches."""
+
+    def line(self, *options, **faults):
+        """The trainer as a shell command, with faults injected if any are given."""
+        variables = [f"{name}={value}" for name, value in self.faults(**faults).items()]
+        prefix = ["env", *variables] if faults else []
+        return shlex.join([*prefix, *self.command("--step-ms", 50, *options)])
+
+    def slow_save(self):
+        """A gate, and the faults that hold saves until it is unlinked."""
+        gate = self.gate()
+        return gate, {"FAULT_HOLD_WHILE": gate}
+
+    def await_held(self, gate):
+        wait_for(gate.with_suffix(".held").exists, "a held save or restore")
+
+    def await_run(self, restarts=0):
+        """Waits until that run of the job is training, and gives rank 0's process id."""
+        return self.await_events("step", 2, rank=0, restarts=restarts)[-1].pid
+
+    def assert_completes(self, job, restarts=1, **how):
+        """The job comes back that often, and then finishes as an unbroken run would."""
+        job.await_restarts(restarts)
+        self.await_run(restarts)
+        self.finish()
+        assert job.end() == ("COMPLETED", restarts)
+        self.assert_exact(**how)
+
+    def assert_saved(self):
+        """A start by hand goes on from the very step at which the job stopped."""
+        ranks = self.events("opened")[0].ranks
+        self.finish()
+        self.run(ranks=ranks)
+        self.assert_exact()
+
+
+def parent_of(pid):
+    return int(re.search(r"^PPid:\t(\d+)", Path(f"/proc/{pid}/status").read_text(), re.M)[1])
+
+
+def warden_of(pid):
+    while Path(f"/proc/{pid}/comm").read_text() != "reprieve-warden\n":
+        pid = parent_of(pid)
+    return pid

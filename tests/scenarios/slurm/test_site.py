@@ -1,0 +1,122 @@
+"""Flags, plugstack.conf and a site's defaults."""
+
+import re
+
+import pytest
+from cluster import LISTENER
+
+PARENT = "cat /proc/$PPID/comm"
+WARDEN, NONE = "reprieve-warden", "slurmstepd"
+
+
+def run_to_end(cluster, script, *flags):
+    job = cluster.submit(script, *flags)
+    job.end()
+    return job
+
+
+def test_a_bad_value_is_refused_at_submission(cluster):
+    for command in (["sbatch", "--wrap=true"], ["srun", "true"], ["salloc", "true"]):
+        result = cluster.call(command[0], "--reprieve-lead=5 parsecs", command[1])
+        assert result.returncode != 0
+        assert '--reprieve-lead: cannot use "5 parsecs"; give auto or a duration' in result.stderr
+    result = cluster.call("sbatch", "--reprieve", "--wrap=true", env={"REPRIEVE_KEEP": "0"})
+    assert result.returncode != 0
+    assert 'REPRIEVE_KEEP: cannot use "0"' in result.stderr
+    assert cluster.ask("squeue", "-h", "-t", "all") == ""
+
+
+def test_help_lists_the_flags(cluster):
+    assert "--reprieve-max-restarts=COUNT" in cluster.ask("sbatch", "--help")
+    assert "--max-restarts=COUNT" in cluster.ask("reprieve", "run", "--help")
+
+
+@pytest.mark.parametrize("word", ["leed=5m", "lead=soon", "default=maybe", "warden=bin/reprieve"])
+def test_a_bad_plugstack_line_concerns_only_jobs_with_the_flag(start_cluster, word):
+    cluster = start_cluster(plugin=f"default=on {word}")
+    result = cluster.call("sbatch", "--reprieve", "--wrap=true")
+    assert result.returncode != 0
+    assert f"plugstack.conf: {word.split('=')[0]}: " in result.stderr
+    job = run_to_end(cluster, f"srun sh -c '{PARENT}'")
+    assert (job.state, job.output) == ("COMPLETED", f"{NONE}\n")
+    assert "plugstack.conf" in (cluster.state / "slurmd-n1.log").read_text()
+    assert not cluster.drained_nodes()
+
+
+def test_a_line_that_goes_bad_after_submission_fails_only_that_job(cluster):
+    job = cluster.submit("true", "--reprieve", "--hold")
+    plugstack = cluster.state / "plugstack.conf"
+    plugstack.write_text(plugstack.read_text().strip() + " leed=5m\n")
+    cluster.ask("scontrol", "release", job.id)
+    assert job.end() == ("FAILED", 0)
+    assert "plugstack.conf: leed: no such setting" in job.output
+    assert not cluster.drained_nodes()
+
+
+def test_a_line_may_have_quotes_capitals_and_a_dos_ending(start_cluster):
+    cluster = start_cluster(plugin="Default=\"ON\" LIMIT.Max-Restarts='3' lead=90s \r")
+    assert cluster.ask("srun", "sh", "-c", PARENT) == f"{WARDEN}\n"
+    assert cluster.ask("srun", "--reprieve", "sh", "-c", PARENT) == f"{WARDEN}\n"
+
+
+def test_a_missing_warden_fails_only_jobs_with_the_flag(start_cluster):
+    cluster = start_cluster(plugin="default=on warden=/nowhere/reprieve")
+    flagged = run_to_end(cluster, "echo ran", "--reprieve")
+    assert flagged.state == "FAILED"
+    assert "cannot start the warden /nowhere/reprieve: No such file" in flagged.output
+    assert "ran" not in flagged.output
+    other = run_to_end(cluster, "srun echo ran")
+    assert (other.state, other.output) == ("COMPLETED", "ran\n")
+    assert not cluster.drained_nodes()
+
+
+@pytest.mark.parametrize(
+    ("site", "sbatch", "srun", "parents"),
+    [
+        ("", [], "", [NONE, NONE]),
+        ("", ["--reprieve"], "", [WARDEN, WARDEN]),
+        ("", ["--reprieve-lead=1m"], "", [WARDEN, WARDEN]),
+        ("", ["--reprieve", "--export=NONE"], "--export=NONE", [WARDEN, WARDEN]),
+        ("", ["--reprieve"], "--no-reprieve", [WARDEN, NONE]),
+        ("", ["--no-reprieve"], "--reprieve", [NONE, WARDEN]),
+        ("", ["--no-reprieve", "--reprieve"], "", [WARDEN, WARDEN]),
+        ("", ["--reprieve", "--no-reprieve"], "", [NONE, NONE]),
+        ("default=on", [], "", [WARDEN, WARDEN]),
+        ("default=on", ["--no-reprieve"], "", [NONE, NONE]),
+    ],
+)
+def test_the_last_and_nearest_flag_wins(start_cluster, site, sbatch, srun, parents):
+    script = f"{PARENT}; srun {srun} /bin/sh -c '/bin/{PARENT}'"
+    job = run_to_end(start_cluster(plugin=site), script, *sbatch)
+    assert job.output.split() == parents
+
+
+def test_salloc_hands_the_flag_to_its_steps(cluster):
+    assert cluster.ask("salloc", "--reprieve", "srun", "sh", "-c", PARENT) == f"{WARDEN}\n"
+
+
+def test_under_a_site_default_an_unrelated_job_is_untouched(start_cluster, tap):
+    cluster = start_cluster(plugin=f"default=on signal=USR2 {tap.argument}")
+    flags = ["--time=1", "--partition=cancel", "--export=ALL,REPRIEVE_LEAD=nonsense"]
+    job = cluster.submit(f"srun {LISTENER} TERM=9", *flags)
+    job.await_output("listening")
+    job.end_in(40)
+    cluster.preempt()
+    assert job.end()[1] == 0
+    assert re.findall(r"^got (\w+)", job.output, re.M) == ["TERM"]
+    assert "reprieve" not in job.output
+    assert tap.calls() == []
+
+
+def test_an_argument_of_the_script_is_not_taken_for_the_flag(cluster, work):
+    (work / "script").write_text("#!/bin/sh\necho new\n")
+    (work / "log").write_text("old\n")
+    cluster.ask("sbatch", "--wait", "--output=log", "script", "--reprieve")
+    assert (work / "log").read_text() == "new\n"
+
+
+def test_the_job_gets_torchruns_timeout_and_no_sbatch_variable(cluster):
+    script = 'echo "$TORCH_ELASTIC_SHUTDOWN_TIMEOUT/$SBATCH_OPEN_MODE"'
+    assert run_to_end(cluster, script, "--reprieve").output == "600/\n"
+    own = "--export=ALL,TORCH_ELASTIC_SHUTDOWN_TIMEOUT=5"
+    assert run_to_end(cluster, script, "--reprieve", own).output == "5/\n"

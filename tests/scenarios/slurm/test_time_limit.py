@@ -1,0 +1,89 @@
+"""Stopping before the time limit."""
+
+import pytest
+
+
+def test_a_run_stops_before_its_limit_with_no_signal_asked_for(cluster, training):
+    job = cluster.submit(f"#SBATCH --reprieve --time=1\nsrun {training.line()}", "-N2")
+    training.assert_completes(job)
+    assert "DUE TO TIME LIMIT" not in job.output
+    assert job.output.count("telling the run to save and stop") == 1
+    assert job.output.count("requeueing job 1 because its time limit is near") == 1
+    assert [entry["cause"] for entry in training.journal("requeue")] == ["timelimit"]
+
+
+def test_a_cut_limit_is_found_by_polling(cluster, training):
+    job = cluster.submit(f"srun {training.line()}", "--time=60", "--reprieve-lead=3m")
+    training.await_run()
+    job.update("TimeLimit=4")
+    training.assert_completes(job)
+
+
+def test_a_raised_limit_is_heeded_and_no_limit_stops_nothing(start_cluster, tap, training):
+    cluster = start_cluster(plugin=tap.argument)
+    flags = ["--time=10", "--reprieve-lead=9m40s"]
+    job = cluster.submit(f"srun {training.line()}", *flags)
+    training.await_run()
+    job.update("TimeLimit=UNLIMITED")
+    training.await_steps(500)  # at least 25 s, which is past the old time to stop
+    training.assert_completes(job, restarts=0)
+    assert tap.calls("requeue") == []
+
+
+def test_a_cut_too_sudden_to_be_seen_still_saves(cluster, training):
+    job = cluster.submit(f"srun {training.line()}", "--reprieve-lead=2h", "-N2", "--time=60")
+    job.await_output("using half of the limit")  # so the warden has just learnt the limit
+    training.await_run()
+    job.update("EndTime=now+1")
+    assert job.end() == ("TIMEOUT", 0)
+    assert "will not be requeued: Slurm ended it at a time limit" in job.output
+    training.assert_saved()
+
+
+def test_a_lead_longer_than_the_limit_makes_no_empty_runs(cluster, training):
+    job = cluster.submit(f"srun {training.line()}", "--time=10", "--reprieve-lead=1h")
+    job.await_output("lead=1h is not shorter than the time limit")
+    training.assert_completes(job, restarts=0)
+
+
+@pytest.mark.parametrize("slow", ["save", "step", "restore"])
+def test_work_that_outlasts_the_lead_does_not_cost_the_requeue(cluster, training, slow):
+    training.run("--steps", 3)
+    gate = training.gate()
+    line = {
+        "save": training.line(FAULT_HOLD_WHILE=gate),
+        "step": training.line("--at", f"mid:6=hold:{gate}"),
+        "restore": training.line(FAULT_HOLD_READ_WHILE=gate),
+    }[slow]
+    job = cluster.submit(f"srun {line}", "--time=60", "--reprieve-lead=20s")
+    training.await_events("opened", 2)
+    job.end_in(25)
+    job.await_restarts(1)
+    job.await_output("the run has not stopped yet")
+    training.await_events("started", restarts=1)
+    assert not training.events("stopped")
+    gate.unlink()
+    training.assert_completes(job, no_step_lost=False)
+    assert training.events("restored", restarts=1)[0].step == 3
+
+
+def test_the_limit_requeues_a_script_that_is_past_its_run(cluster, training):
+    script = f"""
+        srun {training.line("--steps", 3)}
+        [ -n "$SLURM_RESTART_COUNT" ] || {{ echo between; sleep 1000; }}
+    """
+    job = cluster.submit(script, "--time=60", "--reprieve-lead=20s")
+    job.await_output("between")
+    job.end_in(25)
+    assert job.end() == ("COMPLETED", 1)
+
+
+def test_a_job_that_never_opens_its_run_gets_one_more_try(cluster, training):
+    line = training.line("--at", f"start=hold:{training.gate()}")
+    job = cluster.submit(f"srun {line}", "--time=60", "--reprieve-lead=20s")
+    training.await_events("held", restarts=0)
+    job.end_in(25)
+    training.await_events("held", restarts=1)
+    job.end_in(25)
+    job.await_output("will not be requeued: its time ran out before it opened a run")
+    assert job.restarts == 1

@@ -1,0 +1,106 @@
+"""A controller that does not answer, runs that get nowhere, and ranks or nodes that fail."""
+
+import os
+import signal
+
+import pytest
+from cluster import until, warden_of
+
+HASTY = "MessageTimeout=3"
+
+
+def test_the_save_does_not_wait_for_a_frozen_controller(start_cluster, training):
+    cluster = start_cluster(HASTY)
+    job = cluster.submit(f"srun {training.line()}", "--reprieve", "-N2")
+    warden = warden_of(training.await_run())
+    os.kill(cluster.controller_pid(), signal.SIGSTOP)
+    os.kill(warden, signal.SIGUSR1)
+    training.await_events("hook", 2)
+    assert training.checkpoints()
+    job.await_output("cannot ask Slurm about job 1, and will try again")
+    os.kill(cluster.controller_pid(), signal.SIGCONT)
+    training.assert_completes(job)
+
+
+def test_a_requeue_that_cannot_be_made_is_logged_with_its_cause(start_cluster, training):
+    cluster = start_cluster(HASTY)
+    job = cluster.submit(f"srun {training.line()}", "--time=1", "--reprieve-lead=2m")
+    job.await_output("using half of the limit")  # so the warden has learnt the limit
+    training.await_run()
+    os.kill(cluster.controller_pid(), signal.SIGKILL)
+    job.await_output("will not be requeued: the controller did not take the request")
+    assert "Unable to contact slurm controller" in training.journal("no-requeue")[0]["message"]
+    training.await_events("stopped")
+    training.assert_saved()
+
+
+def test_a_run_that_never_commits_ends_after_two_tries(cluster, training):
+    line = training.line("--at", "mid:3@1=abandon")
+    job = cluster.submit(f"srun {line}", "--reprieve", "-N2")
+    assert job.end() == ("FAILED", 1)
+    assert job.output.count("will not be requeued") == 1
+    assert "two runs in a row have made no new checkpoint" in job.output
+
+
+def test_max_restarts_ends_the_job(cluster, training):
+    line = training.line("--at", "after=raise:USR1")
+    job = cluster.submit(f"srun {line}", "--reprieve-max-restarts=2")
+    assert job.end() == ("FAILED", 2)
+    assert job.exit_code == 75
+    assert job.output.count("will not be requeued: it has reached max-restarts=2") == 1
+    training.assert_saved()
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_killed_rank_requeues_from_the_last_commit(cluster, training, rank):
+    line = training.line("--at", "after:3=save", "--at", "after:3=wait")
+    job = cluster.submit(f"srun --kill-on-bad-exit {line}", "--reprieve", "-N2")
+    os.kill(training.await_events("step", rank=rank, step=5)[0].pid, signal.SIGKILL)
+    training.assert_completes(job, no_step_lost=False)
+    assert training.events("restored", restarts=1)[0].step == 3
+    assert [entry["cause"] for entry in training.journal("requeue")] == ["failure"]
+
+
+def test_a_rank_that_is_killed_in_a_cancelled_job_revives_nothing(cluster, training):
+    gate, faults = training.slow_save()
+    job = cluster.submit(f"srun {training.line(**faults)}", "--reprieve", "-N2")
+    pid = training.await_run()
+    job.signal("USR1")
+    training.await_held(gate)
+    job.cancel()
+    os.kill(pid, signal.SIGKILL)
+    assert job.end() == ("CANCELLED", 0)
+
+
+def test_a_failed_last_save_requeues_from_the_one_before(cluster, training, work):
+    full = work / "full"
+    line = training.line("--at", "after:3=save", "--at", "after:3=wait", FAULT_FAIL_WHILE=full)
+    job = cluster.submit(f"srun {line}", "--reprieve", "-N2")
+    training.await_events("wait", 2)
+    full.touch()
+    job.signal("USR1")
+    job.await_restarts(1)
+    full.unlink()
+    training.assert_completes(job, no_step_lost=False)
+    assert training.events("restored", restarts=1)[0].step == 3
+
+
+def test_a_run_left_alive_on_a_down_node_can_commit_and_delete_nothing(start_cluster, training):
+    cluster = start_cluster("KillWait=120")
+    gate = training.gate()
+    saves = ["--at", "after:3=save", "--at", "after:3=wait", "--set", "keep=1", "--alone"]
+    script = f"""
+        [ -n "$SLURM_RESTART_COUNT" ] || stuck=(--at mid:6=hold:{gate})
+        srun {training.line(*saves)} "${{stuck[@]}}"
+    """
+    job = cluster.submit(script, "--reprieve")
+    old = training.await_events("held")[0].pid
+    node = job.field("NodeList")
+    cluster.ask("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=test")
+    training.await_run(1)
+    before = training.checkpoints()
+    gate.unlink()
+    assert training.await_events("error", pid=old)
+    until(lambda: not os.path.exists(f"/proc/{old}"), "the old run's end")
+    assert training.checkpoints() == before
+    training.assert_completes(job, no_step_lost=False)
