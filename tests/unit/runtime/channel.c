@@ -57,12 +57,12 @@ static size_t frame_of(const rp_message *sent)
 START_TEST(the_longest_message_arrives_whole_a_byte_at_a_time)
 {
     shake_hands(1);
-    rp_message sent = {RP_WRITTEN, REPRIEVE_ERR_PEER, 1, 2, 3, 4, UINT64_MAX, -6, 7, 8, ""};
+    static rp_message sent = {RP_WRITTEN, REPRIEVE_ERR_PEER, 1, 2, 3, 4, UINT64_MAX, -6, 7, 8, ""};
     memset(sent.text, 'x', sizeof sent.text - 1);
     size_t size = frame_of(&sent);
     for (size_t i = 0; i < size; i++)
         ck_assert_int_eq(deliver(to_receiver, receiver, i, 1), i + 1 == size);
-    ck_assert_mem_eq(&message, &sent, offsetof(rp_message, text) + sizeof sent.text);
+    ck_assert(!memcmp(&message, &sent, offsetof(rp_message, text) + sizeof sent.text));
 }
 END_TEST
 
