@@ -46,6 +46,7 @@ spank_plugin = shared_module(
   'warden/launch.c',
   name_prefix: '',
   c_args: spank_paths,
+  gnu_symbol_visibility: 'default',
   dependencies: base,
   link_args: '-Wl,--version-script=' + plugin_exports,
   link_depends: plugin_exports,

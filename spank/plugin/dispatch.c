@@ -2,15 +2,7 @@
  * would drain the node. */
 #include "plugin/plugin.h"
 
-#pragma GCC visibility push(default)
-
 SPANK_PLUGIN(reprieve, 1)
-
-int slurm_spank_init(spank_t spank, int count, char **words);
-int slurm_spank_init_post_opt(spank_t spank, int count, char **words);
-int slurm_spank_task_init(spank_t spank, int count, char **words);
-
-#pragma GCC visibility pop
 
 rp_plugin rp_the_plugin;
 

@@ -92,12 +92,9 @@ static const char *const fixed_grounds[] = {
     [RP_VERDICT_TIMED_OUT] = "Slurm ended it at a time limit that came too suddenly",
     [RP_VERDICT_PREEMPTED] = "Slurm has already ended it, by preemption in CANCEL mode or scancel",
     [RP_VERDICT_INTERACTIVE] = "Slurm requeues only jobs that were submitted with sbatch",
-    [RP_VERDICT_FORBIDDEN] = "it has --no-requeue, or the site has JobRequeue=0, which "
-                             "`#SBATCH --requeue` overrides",
+    [RP_VERDICT_FORBIDDEN] = "it has --no-requeue, or needs --requeue at a site with JobRequeue=0",
     [RP_VERDICT_NO_PROGRESS] = "two runs in a row have made no new checkpoint",
-    [RP_VERDICT_NEVER_OPENED] = "its time ran out before it opened a run, so it needs a longer "
-                                "time limit",
-    [RP_VERDICT_UNREACHABLE] = NULL,
+    [RP_VERDICT_NEVER_OPENED] = "its time ran out before it opened a run; give it a longer limit",
 };
 
 static sentence grounds(const rp_warden *warden, rp_verdict verdict, uint32_t cause)

@@ -213,7 +213,8 @@ float model_train(struct model *model, const struct text *text, uint64_t step)
     }
     average_over_ranks(&gradient, ranks);
     adam(model, gradient.weights, step);
-    return gradient.loss;
+    model->recent_loss += (step ? 0.05f : 1) * (gradient.loss - model->recent_loss);
+    return model->recent_loss;
 }
 
 static unsigned char draw_byte(const float *probability, float fraction)

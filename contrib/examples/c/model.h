@@ -21,6 +21,7 @@ struct model {
     float weights[PARAMETERS];
     float adam_mean[PARAMETERS];
     float adam_variance[PARAMETERS];
+    float recent_loss;    /* a running average, as one batch says little */
     uint64_t text_digest; /* of the text that it is being trained on */
 };
 
@@ -35,7 +36,7 @@ bool text_load(struct text *text, const char *path);
 
 void model_init(struct model *model, const struct text *text);
 
-/* Takes one step together with the other MPI ranks, and gives their mean loss. The result depends
+/* Takes one step together with the other MPI ranks, and gives the recent loss. The result depends
  * only on the model, the text, the step's index and the number of ranks. */
 float model_train(struct model *model, const struct text *text, uint64_t step);
 

@@ -26,7 +26,9 @@ def test_only_the_array_task_with_the_arrays_own_id_is_requeued(cluster, trainin
 
 
 def test_a_heterogeneous_job_is_requeued_once_by_its_leader(start_cluster, tap, training):
-    cluster = start_cluster(plugin=tap.argument)
+    # Only backfill starts such a job, and by default it plans in whole minutes.
+    backfill = "SchedulerParameters=bf_interval=1,bf_resolution=1,sched_interval=1"
+    cluster = start_cluster(backfill, plugin=tap.argument)
     script = f"""
         #SBATCH --reprieve -N1 -w n1
         #SBATCH hetjob
