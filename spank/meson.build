@@ -45,8 +45,7 @@ spank_plugin = shared_module(
   'plugin/remote.c',
   'warden/launch.c',
   name_prefix: '',
-  c_args: spank_paths,
-  gnu_symbol_visibility: 'default',
+  c_args: [spank_paths, '-fvisibility=default'], # the map alone says what is exported
   dependencies: base,
   link_args: '-Wl,--version-script=' + plugin_exports,
   link_depends: plugin_exports,

@@ -3,19 +3,14 @@
  *
  *     bench-store [FOLDER]    on the file system to measure; by default the working directory
  */
-#include <err.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <pthread.h>
-#include <reprieve.h>
 #include <sched.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
-#include <time.h>
-#include <unistd.h>
+
+#include "measure.h"
 
 #define MIB ((size_t)1 << 20)
 #define ROUNDS 9
@@ -39,19 +34,6 @@ typedef struct {
     double ours[ROUNDS];
     double bare[ROUNDS];
 } timings;
-
-static double now_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
-}
-
-static void must(reprieve_status status)
-{
-    if (status)
-        errx(EXIT_FAILURE, "%s", reprieve_error());
-}
 
 static char *allocate(size_t size, int advice)
 {
@@ -143,40 +125,17 @@ static double bare_transfer(const workload *work, int flags)
     return now_ms() - start;
 }
 
-static int by_value(const void *left, const void *right)
-{
-    double difference = *(const double *)left - *(const double *)right;
-    return (difference > 0) - (difference < 0);
-}
-
-static double median(double values[ROUNDS])
-{
-    qsort(values, ROUNDS, sizeof *values, by_value);
-    return values[ROUNDS / 2];
-}
-
 /* Gives false if there is a target and it is missed. */
 static bool report(const char *what, timings *times, const char *bare_what, double target)
 {
-    double ours = median(times->ours);
-    double bare = median(times->bare);
+    double ours = median(times->ours, ROUNDS);
+    double bare = median(times->bare, ROUNDS);
     bool met = !target || ours <= target * bare;
     printf("  %-14s %8.2f ms   %-24s %8.2f ms   %5.2fx", what, ours, bare_what, bare, ours / bare);
     if (target)
         printf("   target %.2fx: %s", target, met ? "met" : "MISSED");
     putchar('\n');
     return met;
-}
-
-static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *walk)
-{
-    (void)info, (void)type;
-    return walk->level ? remove(path) : 0;
-}
-
-static void empty_folder(const char *path)
-{
-    nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }
 
 /* Pruning would do this in the background, and slow the bare operations down. */
@@ -262,8 +221,7 @@ static bool measure(workload *work)
 int main(int argc, char **argv)
 {
     char scratch[] = "bench-store-XXXXXX";
-    if ((argc > 1 && chdir(argv[1])) || !mkdtemp(scratch) || chdir(scratch))
-        err(EXIT_FAILURE, "cannot make a folder in %s", argc > 1 ? argv[1] : ".");
+    enter_scratch(scratch, argc, argv);
     workload workloads[] = {
         {.title = "1 GiB in 444 tensors", .size = 1024 * MIB, .tensors = 444, .has_targets = true},
         {.title = "64 MiB in 20,000 tensors", .size = 64 * MIB, .tensors = 20000},
@@ -273,7 +231,6 @@ int main(int argc, char **argv)
     bool met = true;
     for (size_t i = 0; i < sizeof workloads / sizeof *workloads; i++)
         met = measure(&workloads[i]) && met;
-    if (chdir("..") || rmdir(scratch))
-        err(EXIT_FAILURE, "cannot remove %s", scratch);
+    remove_scratch(scratch);
     return met ? EXIT_SUCCESS : EXIT_FAILURE;
 }

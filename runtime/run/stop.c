@@ -69,6 +69,8 @@ reprieve_status rp_stop(reprieve_run *run, const rp_message *order)
         /* The directory is given up here, in case the program's SIGTERM handler never returns. */
         rp_leave(run, NULL);
     }
+    rp_writer_free(run->writer);
+    run->writer = NULL;
     rp_notices_pass_on_term();
     return rp_adopt(&run->ending);
 }
