@@ -75,8 +75,9 @@ static bool can_work(const rp_plugin *plugin)
 
 int rp_options_submit(rp_plugin *plugin, spank_t spank)
 {
+    /* Slurm would ignore an error if the plugin is `optional`, and submit the job. */
     if (rp_is_asked_for(plugin) && !can_work(plugin))
-        return -1;
+        exit(EXIT_FAILURE);
     if (plugin->wish == RP_UNSAID) {
         unsetenv(RP_FLAGS_VARIABLE);
         return 0;

@@ -2,6 +2,7 @@
  */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -96,5 +97,6 @@ int rp_remote_task_init(rp_plugin *plugin, spank_t spank)
         rp_log("%s; ask the administrator to check warden= in plugstack.conf", rp_error());
     else
         return 0;
-    return -1;
+    /* Slurm would ignore an error if the plugin is `optional`, and run the task unprotected. */
+    _exit(EXIT_FAILURE);
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
@@ -63,8 +64,29 @@ static reprieve_status become_warden(const rp_launch_plan *plan, pid_t task, int
     return status;
 }
 
+/* A warden that is executed and then cannot load, as on a node that lacks one of its libraries,
+ * takes the task with it. A job that has not asked for a warden must be spared that. */
+static bool warden_loads(const rp_launch_plan *plan)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+    pid_t trial;
+    int status = 0;
+    int error = posix_spawn(&trial, plan->warden, &actions, NULL,
+                            (char *[]){"reprieve", "--version", NULL}, plan->environment);
+    posix_spawn_file_actions_destroy(&actions);
+    if (!error)
+        TEMP_FAILURE_RETRY(waitpid(trial, &status, 0));
+    return !error && !status;
+}
+
 reprieve_status rp_launch(const rp_launch_plan *plan)
 {
+    if (plan->dormant && !warden_loads(plan))
+        return rp_fail(REPRIEVE_ERR_SETTING, "the warden %s does not start", plan->warden);
+
     /* Anyone may take any name, so ours must not be foreseeable. */
     uint64_t nonce;
     int gate[2];

@@ -4,6 +4,7 @@ import re
 
 import pytest
 from cluster import LISTENER
+from harness import COMMAND
 
 PARENT = "cat /proc/$PPID/comm"
 WARDEN, NONE = "reprieve-warden", "slurmstepd"
@@ -15,7 +16,16 @@ def run_to_end(cluster, script, *flags):
     return job
 
 
-def test_a_bad_value_is_refused_at_submission(cluster):
+def make_optional(cluster):
+    """As sites install it. Slurm then ignores the errors that the plugin's hooks return."""
+    plugstack = cluster.state / "plugstack.conf"
+    plugstack.write_text(plugstack.read_text().replace("required", "optional", 1))
+
+
+@pytest.mark.parametrize("optional", [False, True])
+def test_a_bad_value_is_refused_at_submission(cluster, optional):
+    if optional:
+        make_optional(cluster)
     for command in (["sbatch", "--wrap=true"], ["srun", "true"], ["salloc", "true"]):
         result = cluster.call(command[0], "--reprieve-lead=5 parsecs", command[1])
         assert result.returncode != 0
@@ -43,7 +53,10 @@ def test_a_bad_plugstack_line_concerns_only_jobs_with_the_flag(start_cluster, wo
     assert not cluster.drained_nodes()
 
 
-def test_a_line_that_goes_bad_after_submission_fails_only_that_job(cluster):
+@pytest.mark.parametrize("optional", [False, True])
+def test_a_line_that_goes_bad_after_submission_fails_only_that_job(cluster, optional):
+    if optional:
+        make_optional(cluster)
     job = cluster.submit("true", "--reprieve", "--hold")
     plugstack = cluster.state / "plugstack.conf"
     plugstack.write_text(plugstack.read_text().strip() + " leed=5m\n")
@@ -59,14 +72,30 @@ def test_a_line_may_have_quotes_capitals_and_a_dos_ending(start_cluster):
     assert cluster.ask("srun", "--reprieve", "sh", "-c", PARENT) == f"{WARDEN}\n"
 
 
-def test_a_missing_warden_fails_only_jobs_with_the_flag(start_cluster):
+@pytest.mark.parametrize("optional", [False, True])
+def test_a_missing_warden_fails_only_jobs_with_the_flag(start_cluster, optional):
     cluster = start_cluster(plugin="default=on warden=/nowhere/reprieve")
+    if optional:
+        make_optional(cluster)
     flagged = run_to_end(cluster, "echo ran", "--reprieve")
     assert flagged.state == "FAILED"
     assert "cannot start the warden /nowhere/reprieve: No such file" in flagged.output
     assert "ran" not in flagged.output
     other = run_to_end(cluster, "srun echo ran")
     assert (other.state, other.output) == ("COMPLETED", "ran\n")
+    assert not cluster.drained_nodes()
+
+
+def test_a_warden_that_lacks_a_library_fails_only_jobs_with_the_flag(start_cluster, work):
+    broken = work / "broken"
+    broken.write_bytes(COMMAND.read_bytes().replace(b"libjansson.so", b"libmissing.so"))
+    broken.chmod(0o755)
+    cluster = start_cluster(plugin=f"default=on warden={broken}")
+    other = run_to_end(cluster, "srun echo ran")
+    assert (other.state, other.output) == ("COMPLETED", "ran\n")
+    flagged = run_to_end(cluster, "echo ran", "--reprieve")
+    assert flagged.state == "FAILED"
+    assert "libmissing.so" in flagged.output
     assert not cluster.drained_nodes()
 
 
