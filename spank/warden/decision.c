@@ -39,6 +39,13 @@ void rp_decision_refresh(rp_policy *policy, int64_t now_ms)
         policy->next_ask_ms = MIN(policy->next_ask_ms, MAX(now_ms, policy->asked_ms + RETRY_MS));
 }
 
+void rp_decision_continued(rp_policy *policy, int64_t now_ms)
+{
+    int64_t recheck_ms = rp_stop_time_ms(&policy->known) - RECHECK_MS;
+    if (policy->asked_ms < recheck_ms && recheck_ms < now_ms)
+        policy->known.in_doubt_until_ms = now_ms + RECHECK_MS;
+}
+
 rp_decision *rp_decision_begin(rp_policy *policy, int64_t from_ms)
 {
     policy->decision.at_last_call = false;
@@ -78,6 +85,8 @@ void rp_policy_answered(rp_policy *policy, int64_t now_ms, const rp_facts *facts
         policy->known.job.restarts = 0;
     policy->known.facts = *facts;
     policy->known.informed = true;
+    if (policy->asked_ms >= policy->known.in_doubt_until_ms - RECHECK_MS)
+        policy->known.in_doubt_until_ms = 0;
     policy->facts_ms = policy->asked_ms;
     policy->failures = 0;
 }

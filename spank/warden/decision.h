@@ -15,6 +15,10 @@ bool rp_wants_warning(const rp_policy *policy);
 /* Has the facts read again soon. */
 void rp_decision_refresh(rp_policy *policy, int64_t now_ms);
 
+/* After a SIGCONT. A suspension moves the job's end, and may have outlasted the old time to stop.
+ */
+void rp_decision_continued(rp_policy *policy, int64_t now_ms);
+
 rp_action rp_decision_next(rp_policy *policy, int64_t now_ms);
 int64_t rp_decision_wake_ms(const rp_policy *policy);
 

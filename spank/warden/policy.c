@@ -82,6 +82,8 @@ rp_delivery rp_policy_signal(rp_policy *policy, int64_t now_ms, int signal, bool
 {
     uint32_t reasons =
         (signal == SIGTERM ? RP_TERM : 0) | (signal == chosen_signal(policy) ? RP_SIGNAL : 0);
+    if (signal == SIGCONT)
+        rp_decision_continued(policy, now_ms);
     if (policy->awake && (reasons || signal == SIGCONT))
         rp_decision_refresh(policy, now_ms);
     if (!policy->awake || !reasons)
@@ -252,7 +254,9 @@ static rp_action next_notice(rp_policy *policy, int64_t now_ms)
     /* Slurm would now kill whatever the task has left behind. Let it save instead. */
     uint32_t orphaned = now_ms >= policy->exit_ms ? RP_TERM : 0;
     if (policy->ranks) {
-        policy->known.reasons |= rp_reasons_due(&policy->known, now_ms);
+        /* Other wardens do not keep their facts up to date. */
+        if (rp_policy_leads(policy))
+            policy->known.reasons |= rp_reasons_due(&policy->known, now_ms);
         uint32_t reasons = policy->known.reasons & RP_STOP_REASONS;
         uint32_t news = (reasons ? reasons : orphaned) & ~policy->notified;
         policy->notified |= news;

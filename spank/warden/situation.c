@@ -43,7 +43,9 @@ static int64_t lead_ms(const rp_situation *known)
 
 int64_t rp_stop_time_ms(const rp_situation *known)
 {
-    return has_end(known) ? known->facts.end_ms - lead_ms(known) : RP_NEVER;
+    if (!has_end(known))
+        return RP_NEVER;
+    return MAX(known->facts.end_ms - lead_ms(known), known->in_doubt_until_ms);
 }
 
 int64_t rp_last_call_ms(const rp_situation *known)

@@ -11,8 +11,9 @@ typedef struct {
     rp_settings settings;
     bool informed; /* `facts` has been filled */
     rp_facts facts;
-    uint32_t reasons; /* to stop, as gathered so far */
-    int64_t stop_ms;  /* these two as the runtime last reported them */
+    int64_t in_doubt_until_ms; /* the job's end may have moved, and is not acted on before this */
+    uint32_t reasons;          /* to stop, as gathered so far */
+    int64_t stop_ms;           /* these two as the runtime last reported them */
     int64_t strikes;
     bool opened; /* a run has been open in this run of the job */
     bool linked; /* that, or a process has the library loaded */

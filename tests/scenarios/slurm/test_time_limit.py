@@ -1,6 +1,9 @@
 """Stopping before the time limit."""
 
+import time
+
 import pytest
+from cluster import until
 
 
 def test_a_run_stops_before_its_limit_with_no_signal_asked_for(cluster, training):
@@ -28,6 +31,18 @@ def test_a_raised_limit_is_heeded_and_no_limit_stops_nothing(start_cluster, tap,
     training.await_steps(500)  # at least 25 s, which is past the old time to stop
     training.assert_completes(job, restarts=0)
     assert tap.calls("requeue") == []
+
+
+def test_time_spent_suspended_does_not_count(cluster, training):
+    job = cluster.submit(f"srun {training.line()}", "--time=60", "--reprieve-lead=59m45s")
+    training.await_run()
+    old_stop = time.monotonic() + 15
+    cluster.ask("scontrol", "suspend", job.id)
+    job.update("TimeLimit=120")  # so that the new time to stop is out of the test's reach
+    until(lambda: time.monotonic() > old_stop, "the old time to stop")
+    cluster.ask("scontrol", "resume", job.id)
+    training.await_steps(len(training.events("step")) + 20)
+    training.assert_completes(job, restarts=0)
 
 
 def test_a_cut_too_sudden_to_be_seen_still_saves(cluster, training):

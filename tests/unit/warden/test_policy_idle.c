@@ -116,6 +116,16 @@ START_TEST(every_task_of_an_unlinked_program_gets_the_signal)
     expect("3300 warn; 3310 exit 0");
 }
 
+START_TEST(time_spent_suspended_does_not_bring_the_signal_forward)
+{
+    start(_i ? 3 : 0, "flag.signal=USR2");
+    at(100);
+    controller.job.end_ms = 6900000;
+    suspended_until(3400);
+    at(6700);
+    expect("6600 warn");
+}
+
 START_TEST(a_program_that_does_not_catch_its_signal_is_left_to_run)
 {
     start(0, "flag.signal=USR2");
@@ -221,6 +231,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, an_unlinked_program_with_a_signal_is_requeued_if_it_exits_well, 0,
                         3);
     tcase_add_test(tests, every_task_of_an_unlinked_program_gets_the_signal);
+    tcase_add_loop_test(tests, time_spent_suspended_does_not_bring_the_signal_forward, 0, 2);
     tcase_add_test(tests, a_program_that_does_not_catch_its_signal_is_left_to_run);
     tcase_add_test(tests, the_script_passes_the_signal_to_its_steps_and_waits_for_them);
     tcase_add_test(tests, the_time_limit_requeues_a_script_between_two_runs);

@@ -51,6 +51,36 @@ START_TEST(a_limit_that_is_raised_at_the_last_moment_is_heeded)
     expect("6900 notify timelimit");
 }
 
+START_TEST(a_warden_that_has_stopped_polling_does_not_act_on_the_old_limit)
+{
+    start(3, "flag.signal=USR2");
+    at(10);
+    ck_assert_int_eq(controller.queries, 1);
+    open_run(3);
+    controller.job.end_ms = 7200000;
+    at(4000);
+    expect("");
+}
+
+START_TEST(a_job_that_was_suspended_past_its_old_limit_asks_before_it_stops)
+{
+    static const struct {
+        int64_t end_s;
+        bool down;
+        const char *notice;
+    } cases[] = {
+        {6900, false, ""},
+        {3600, false, "3400 notify timelimit"},
+        {6900, true, "3402 notify timelimit"},
+    };
+    train_until(100, "");
+    controller.job.end_ms = cases[_i].end_s * 1000;
+    controller.down = cases[_i].down;
+    suspended_until(3400);
+    at(3500);
+    expect(cases[_i].notice);
+}
+
 START_TEST(a_job_with_no_limit_is_polled_at_most_once_a_minute)
 {
     start(0, "");
@@ -286,6 +316,9 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_time_limit_stops_the_run_and_releases_it_after_the_requeue_has_arrived);
     tcase_add_loop_test(tests, the_lead_follows_the_measured_stop_the_limit_and_the_setting, 0, 5);
     tcase_add_test(tests, a_limit_that_is_raised_at_the_last_moment_is_heeded);
+    tcase_add_test(tests, a_warden_that_has_stopped_polling_does_not_act_on_the_old_limit);
+    tcase_add_loop_test(tests, a_job_that_was_suspended_past_its_old_limit_asks_before_it_stops, 0,
+                        3);
     tcase_add_test(tests, a_job_with_no_limit_is_polled_at_most_once_a_minute);
     tcase_add_test(tests, only_the_leading_warden_calls_the_controller);
     tcase_add_test(tests, the_warden_of_rank_zero_leads_whatever_its_task);

@@ -144,6 +144,12 @@ rp_delivery broadcast(int signal)
     return deliver(signal, true);
 }
 
+void suspended_until(double seconds)
+{
+    now_ms = (int64_t)(seconds * 1000);
+    broadcast(SIGCONT);
+}
+
 void hello(void)
 {
     rp_settings settings = policy.known.settings;

@@ -31,6 +31,8 @@ void restarted(int64_t count);
 
 /* Lets time pass. */
 void at(double seconds);
+/* Lets it pass with the warden stopped, and then continues it. */
+void suspended_until(double seconds);
 
 /* Events, at the present time. */
 rp_delivery get(int signal);
