@@ -118,8 +118,11 @@ static void greet(rp_warden *warden)
     const char *job = warden->scontrol.job;
     rp_verdict obstacle = rp_obstacle(&warden->policy.known);
     const char *open_mode = getenv("SLURM_OPEN_MODE");
+    const rp_value *allowed = &warden->own.limit[RP_SET_REQUEUE_ON];
     if (obstacle)
         rp_log("nothing will requeue job %s: %s", job, grounds(warden, obstacle, 0).text);
+    else if (allowed->source == RP_FROM_SITE && !allowed->number)
+        rp_log("nothing will requeue job %s: this site has limit.requeue_on=none", job);
     else if (!open_mode || *open_mode != 'a')
         rp_log("a restart will overwrite this job's output, unless the site has JobFileAppend=1; "
                "add `#SBATCH --reprieve` or `#SBATCH --open-mode=append` to keep it");

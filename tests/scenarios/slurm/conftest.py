@@ -50,13 +50,15 @@ def training(work):
 
 
 class Tap:
-    """The real scontrol, behind a script that records calls and can delay a requeue."""
+    """The real scontrol, behind a script that records calls and can delay or fail a requeue."""
 
     def __init__(self, folder):
         self.log, self.gate, path = folder / "calls", folder / "gate", folder / "scontrol-tap"
+        self.outage = folder / "outage"
         path.write_text(
             f'#!/bin/bash\necho "$*" >>{self.log}\n'
             f"while [[ $1 == requeue && -e {self.gate} ]]; do /bin/sleep 0.1; done\n"
+            f"[[ $1 == requeue && -e {self.outage} ]] && exit 1\n"
             f'exec {shutil.which("scontrol")} "$@"\n'
         )
         path.chmod(0o755)

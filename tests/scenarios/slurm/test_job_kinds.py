@@ -57,6 +57,15 @@ def test_a_job_that_may_not_requeue_is_told_so_at_the_start(start_cluster, train
     training.assert_saved()
 
 
+def test_a_site_that_lets_no_cause_requeue_says_so_at_the_start(start_cluster, training):
+    cluster = start_cluster(plugin="limit.requeue_on=none")
+    job = cluster.submit(f"srun {training.line()}", "--reprieve")
+    training.await_run()
+    job.signal("USR1")
+    assert job.end() == ("FAILED", 0)
+    assert job.output.count("nothing will requeue job 1: this site has limit.requeue_on=none") == 1
+
+
 @pytest.mark.parametrize("launcher", ["srun --reprieve -N2", "salloc --reprieve -N2 srun"])
 def test_an_interactive_job_saves_and_exits_75(cluster, training, work, launcher):
     job = Job(cluster, "1")
@@ -117,6 +126,7 @@ def test_two_runs_at_once_both_save_and_restart_once(cluster, training, work):
         srun -N1 -n1 -w n1 {training.line()} &
         srun -N1 -n1 -w n2 {other.line()} &
         wait
+        echo next line
     """
     job = cluster.submit(script, "--reprieve", "-N2", "--time=60")
     training.await_run()
@@ -126,6 +136,7 @@ def test_two_runs_at_once_both_save_and_restart_once(cluster, training, work):
     other.finish()
     training.assert_completes(job)
     other.assert_exact()
+    assert job.output.count("next line") == 1
 
 
 def test_a_job_with_no_exported_environment_works(cluster, training):

@@ -22,6 +22,17 @@ def test_the_save_does_not_wait_for_a_frozen_controller(start_cluster, training)
     training.assert_completes(job)
 
 
+def test_a_requeue_that_is_lost_on_the_way_is_sent_again(start_cluster, tap, training):
+    job = start_cluster(plugin=tap.argument).submit(f"srun {training.line()}", "--reprieve")
+    training.await_run()
+    tap.outage.touch()
+    job.signal("USR1")
+    until(lambda: len(tap.calls("requeue")) >= 2, "a second attempt")
+    tap.outage.unlink()
+    training.assert_completes(job)
+    assert job.output.count("requeueing job") == 1
+
+
 def test_a_requeue_that_cannot_be_made_is_logged_with_its_cause(start_cluster, training):
     cluster = start_cluster(HASTY)
     job = cluster.submit(f"srun {training.line()}", "--time=1", "--reprieve-lead=2m")
