@@ -68,6 +68,17 @@ static int64_t leader_in(const char *text)
     return leader;
 }
 
+static int64_t array_task_in(const char *text)
+{
+    char start[160];
+    word id = field(text, "JobId=");
+    RP_FORMAT(start, "JobId=%s ArrayJobId=%s ArrayTaskId=", id.text, id.text);
+    int64_t task = RP_NONE;
+    if (!strncmp(text, start, strlen(start)))
+        rp_parse_count(field(text, start).text, &task);
+    return task;
+}
+
 bool rp_facts_parse(const char *text, const char *mark, int64_t shift_ms, rp_facts *facts)
 {
     /* The fields that we need lie around the first time, with no text of the user's in between. */
@@ -85,6 +96,7 @@ bool rp_facts_parse(const char *text, const char *mark, int64_t shift_ms, rp_fac
         .batch = !is(field(state, " BatchFlag="), "0"),
         .may_requeue = !is(field(state, NEW_LINE "Requeue="), "0"),
         .leader = leader_in(text),
+        .array_task = array_task_in(text),
         .start_ms = time_in(field(times, NEW_LINE "StartTime="), mark, shift_ms),
         .end_ms = time_in(field(times, " EndTime="), mark, shift_ms),
     };

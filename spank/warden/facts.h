@@ -14,7 +14,8 @@ typedef struct {
     bool batch;
     bool may_requeue;
     int64_t restarts;
-    int64_t leader; /* of a heterogeneous job, else RP_NONE */
+    int64_t leader;     /* of a heterogeneous job, else RP_NONE */
+    int64_t array_task; /* if the job's id is also its array's, or RP_NONE */
     int64_t start_ms;
     int64_t end_ms; /* of the time limit or the grace time; RP_NEVER without a limit */
 } rp_facts;

@@ -125,5 +125,8 @@ bool rp_scontrol_finish(rp_scontrol *scontrol, int status, rp_facts *facts)
     }
     if (scontrol->asking && facts->leader != RP_NONE)
         RP_FORMAT(scontrol->job, "%" PRId64, facts->leader);
+    /* The script may have cleared the array's variables. Our own record comes first. */
+    if (scontrol->asking && facts->array_task != RP_NONE && !strchr(scontrol->job, '_'))
+        RP_APPEND(scontrol->job, "_%" PRId64, facts->array_task);
     return true;
 }

@@ -8,11 +8,12 @@ import pytest
 from cluster import PATIENCE_S, Job, JobTraining, until, warden_of
 
 
-def test_only_the_array_task_with_the_arrays_own_id_is_requeued(cluster, training, work):
+@pytest.mark.parametrize("clear", [":", "unset ${!SLURM_ARRAY_@}"], ids=["plain", "cleared"])
+def test_only_the_array_task_with_the_arrays_own_id_is_requeued(cluster, training, work, clear):
     other = JobTraining(work / "other")
     script = f"""
         if [ $SLURM_JOB_ID = $SLURM_ARRAY_JOB_ID ]
-        then srun {training.line()}
+        then {clear}; srun {training.line()}
         else srun {other.line()}
         fi
     """

@@ -71,6 +71,16 @@ START_TEST(no_limit_a_leader_and_a_state_flag_are_read)
     ck_assert_int_eq(facts.end_ms, RP_NEVER);
 }
 
+START_TEST(only_the_task_with_its_arrays_own_id_is_given_its_index)
+{
+    const char *forgery = "x\nJobId=12 ArrayJobId=12 ArrayTaskId=5 ";
+    ck_assert_int_eq(parse((record){.ids = "ArrayJobId=12 ArrayTaskId=3 ", .name = "a"}).array_task,
+                     3);
+    ck_assert_int_eq(parse((record){.ids = "ArrayJobId=1 ArrayTaskId=3 ", .name = "a"}).array_task,
+                     RP_NONE);
+    ck_assert_int_eq(parse((record){.name = forgery}).array_task, RP_NONE);
+}
+
 START_TEST(a_record_that_is_cut_short_is_refused)
 {
     const char *whole = print((record){.name = "a"});
@@ -87,5 +97,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_name_or_a_comment_cannot_forge_a_field, 0, 2);
     tcase_add_test(tests, preemption_is_a_time_and_not_just_a_field);
     tcase_add_test(tests, no_limit_a_leader_and_a_state_flag_are_read);
+    tcase_add_test(tests, only_the_task_with_its_arrays_own_id_is_given_its_index);
     tcase_add_test(tests, a_record_that_is_cut_short_is_refused);
 }
