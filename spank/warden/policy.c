@@ -145,8 +145,16 @@ void rp_policy_progress(rp_policy *policy, const rp_wire_message *report)
     policy->known.opened = true;
     policy->known.stop_ms = report->stop_ms;
     policy->known.strikes = report->strikes;
+    /* A run opens with a strike against it, which its first commit takes away. */
+    policy->known.committed |= !report->strikes;
+    policy->known.idled = false;
     if (report->verb == RP_WIRE_OPEN && report->rank == 0)
         policy->has_rank_zero = true;
+}
+
+static void note_close(rp_policy *policy)
+{
+    policy->known.idled = !policy->known.committed && !policy->ranks && !policy->steps;
 }
 
 static void rank_failed(rp_policy *policy, int64_t now_ms, int64_t rank, bool elsewhere)
@@ -180,6 +188,7 @@ void rp_policy_rank_ended(rp_policy *policy, int64_t now_ms, int64_t rank, bool 
     }
     if (outcome == RP_OUTCOME_CLOSED) {
         policy->owes_term &= !is_task;
+        note_close(policy);
         return;
     }
     policy->outcome = MAX(policy->outcome, outcome);
@@ -202,6 +211,8 @@ void rp_policy_step_ended(rp_policy *policy, rp_outcome outcome)
 {
     policy->steps--;
     policy->halted |= outcome != RP_OUTCOME_CLOSED;
+    if (outcome == RP_OUTCOME_CLOSED)
+        note_close(policy);
 }
 
 void rp_policy_told(rp_policy *policy, int64_t now_ms, uint32_t reasons)

@@ -123,6 +123,9 @@ static rp_verdict judge_prospects(const rp_situation *known, uint32_t cause, int
                                   now_ms >= known->facts.end_ms - limit_ms(known) / 2);
     if (out_of_time && !known->opened && !known->warned && known->job.restarts > 0)
         return RP_VERDICT_NEVER_OPENED;
+    /* A finished run counts no strikes, however often the rest of the script runs out of time. */
+    if (out_of_time && known->idled && !known->warned && known->job.restarts > 0)
+        return RP_VERDICT_NOTHING_NEW;
     return RP_VERDICT_REQUEUE;
 }
 

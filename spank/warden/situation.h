@@ -15,9 +15,11 @@ typedef struct {
     uint32_t reasons;          /* to stop, as gathered so far */
     int64_t stop_ms;           /* these two as the runtime last reported them */
     int64_t strikes;
-    bool opened; /* a run has been open in this run of the job */
-    bool linked; /* that, or a process has the library loaded */
-    bool warned; /* an unlinked program has had its signal */
+    bool opened;    /* a run has been open in this run of the job */
+    bool linked;    /* that, or a process has the library loaded */
+    bool committed; /* a run has made a checkpoint in this run of the job */
+    bool idled;     /* none has, and the last one has closed: they had all finished before */
+    bool warned;    /* an unlinked program has had its signal */
 } rp_situation;
 
 typedef enum {
@@ -38,6 +40,7 @@ typedef enum {
     RP_VERDICT_TOO_MANY_RESTARTS,
     RP_VERDICT_NO_PROGRESS,
     RP_VERDICT_NEVER_OPENED,
+    RP_VERDICT_NOTHING_NEW,
     RP_VERDICT_UNREACHABLE,
 } rp_verdict;
 

@@ -95,6 +95,8 @@ static const char *const fixed_grounds[] = {
     [RP_VERDICT_FORBIDDEN] = "it has --no-requeue, or needs --requeue at a site with JobRequeue=0",
     [RP_VERDICT_NO_PROGRESS] = "two runs in a row have made no new checkpoint",
     [RP_VERDICT_NEVER_OPENED] = "its time ran out before it opened a run; give it a longer limit",
+    [RP_VERDICT_NOTHING_NEW] = "its time ran out after a run that had already finished; give it a "
+                               "longer limit",
 };
 
 static sentence grounds(const rp_warden *warden, rp_verdict verdict, uint32_t cause)
@@ -179,11 +181,11 @@ void rp_voice_warning(rp_warden *warden, rp_catchers catchers)
 
 static void say_refusal(rp_warden *warden, const rp_action *action)
 {
-    rp_journal_announce(
-        journal(warden), "no-requeue", fields(warden, action->reasons),
-        "job %s will not be requeued: %s%s", warden->scontrol.job,
-        grounds(warden, action->verdict, action->reasons).text,
-        warden->policy.known.opened ? "; start it again to go on from the last checkpoint" : "");
+    bool can_go_on = warden->policy.known.opened && action->verdict != RP_VERDICT_NOTHING_NEW;
+    rp_journal_announce(journal(warden), "no-requeue", fields(warden, action->reasons),
+                        "job %s will not be requeued: %s%s", warden->scontrol.job,
+                        grounds(warden, action->verdict, action->reasons).text,
+                        can_go_on ? "; start it again to go on from the last checkpoint" : "");
 }
 
 void rp_voice_verdict(rp_warden *warden, const rp_action *action)

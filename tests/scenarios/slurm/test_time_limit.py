@@ -93,6 +93,27 @@ def test_the_limit_requeues_a_script_that_is_past_its_run(cluster, training):
     assert job.end() == ("COMPLETED", 1)
 
 
+@pytest.mark.parametrize("launcher", ["srun", ""], ids=["step", "script"])
+def test_a_script_too_long_for_its_limit_does_not_loop_on_a_finished_run(
+    cluster, training, launcher
+):
+    # The second run of the job trains further, so only the third has nothing new to show.
+    script = f"""
+        steps=3
+        [ -z "$SLURM_RESTART_COUNT" ] || steps=6
+        {launcher} {training.line()} --steps $steps
+        echo between
+        sleep 1000
+    """
+    job = cluster.submit(script, "--time=60", "--reprieve-lead=50s")
+    for restarts in range(3):
+        job.await_restarts(restarts)
+        job.await_output("between", restarts + 1)
+        job.end_in(14)
+    job.await_output("will not be requeued: its time ran out after a run that had already finished")
+    assert job.restarts == 2
+
+
 def test_a_job_that_never_opens_its_run_gets_one_more_try(cluster, training):
     line = training.line("--at", f"start=hold:{training.gate()}")
     job = cluster.submit(f"srun {line}", "--time=60", "--reprieve-lead=20s")

@@ -161,6 +161,28 @@ START_TEST(the_time_limit_requeues_a_script_between_two_runs)
     expect("3587 requeue for timelimit; 3587 requeued");
 }
 
+START_TEST(a_script_that_outlasts_its_limit_after_a_finished_run_gets_one_more_try)
+{
+    static const struct {
+        int64_t restarts;
+        bool commits;
+        const char *trace;
+    } cases[] = {
+        {0, false, "3587 requeue for timelimit; 3587 requeued"},
+        {1, true, "3587 requeue for timelimit; 3587 requeued"},
+        {1, false, "3587 nothing new"},
+    };
+    start(SCRIPT, "");
+    restarted(cases[_i].restarts);
+    rp_policy_step_opened(&policy);
+    progress(0, 1);
+    if (cases[_i].commits)
+        progress(0, 0);
+    rp_policy_step_ended(&policy, RP_OUTCOME_CLOSED);
+    at(3590);
+    expect(cases[_i].trace);
+}
+
 START_TEST(the_script_does_not_undo_a_steps_refusal)
 {
     script_with_an_open_step();
@@ -235,6 +257,8 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_program_that_does_not_catch_its_signal_is_left_to_run);
     tcase_add_test(tests, the_script_passes_the_signal_to_its_steps_and_waits_for_them);
     tcase_add_test(tests, the_time_limit_requeues_a_script_between_two_runs);
+    tcase_add_loop_test(
+        tests, a_script_that_outlasts_its_limit_after_a_finished_run_gets_one_more_try, 0, 3);
     tcase_add_test(tests, the_script_does_not_undo_a_steps_refusal);
     tcase_add_test(tests, the_last_call_is_made_once);
     tcase_add_test(tests, a_raised_limit_calls_off_the_last_call);

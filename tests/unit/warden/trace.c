@@ -30,6 +30,7 @@ static const char *const verdicts[] = {
     [RP_VERDICT_TOO_MANY_RESTARTS] = "too many restarts",
     [RP_VERDICT_NO_PROGRESS] = "no progress",
     [RP_VERDICT_NEVER_OPENED] = "never opened",
+    [RP_VERDICT_NOTHING_NEW] = "nothing new",
     [RP_VERDICT_UNREACHABLE] = "unreachable",
 };
 
