@@ -95,8 +95,8 @@ static const char *const fixed_grounds[] = {
     [RP_VERDICT_FORBIDDEN] = "it has --no-requeue, or needs --requeue at a site with JobRequeue=0",
     [RP_VERDICT_NO_PROGRESS] = "two runs in a row have made no new checkpoint",
     [RP_VERDICT_NEVER_OPENED] = "its time ran out before it opened a run; give it a longer limit",
-    [RP_VERDICT_NOTHING_NEW] = "its time ran out after a run that had already finished; give it a "
-                               "longer limit",
+    [RP_VERDICT_NOTHING_NEW] =
+        "its time ran out after a run that had already finished; raise its limit",
 };
 
 static sentence grounds(const rp_warden *warden, rp_verdict verdict, uint32_t cause)
