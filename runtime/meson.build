@@ -36,3 +36,4 @@ journal = declare_dependency(
 
 subdir('store')
 subdir('run')
+subdir('python')

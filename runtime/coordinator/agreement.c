@@ -7,6 +7,7 @@
 
 #define AUTO_PERIOD_MIN_MS RP_MINUTE_MS
 #define AUTO_PERIOD_MAX_MS (30 * RP_MINUTE_MS)
+#define IDLE_HOLD_MS 500
 #define RUN_TIME_PER_COST 100
 
 static bool is_stopping(const rp_coordinator *coordinator)
@@ -64,6 +65,42 @@ void rp_agreement_position(rp_coordinator *coordinator, uint32_t rank)
         rp_announce(coordinator, "stop", order->step, order->reasons,
                     "all ranks will save and stop at step %" PRIu64 " (%s)", order->step,
                     rp_name_reasons(order->reasons & RP_STOP_REASONS).text);
+}
+
+/* A stop needs one more step, and so one more batch. If no rank can get one, none has begun that
+ * step, and all can stop where they are. */
+void rp_agreement_idle(rp_coordinator *coordinator, uint32_t rank, uint64_t step)
+{
+    if (!coordinator->agreement.idle) {
+        coordinator->agreement.idle_step = step;
+        coordinator->agreement.idle_until_ms = coordinator->now_ms + IDLE_HOLD_MS;
+    }
+    if (!is_stopping(coordinator) || step != coordinator->agreement.idle_step ||
+        coordinator->ranks[rank].idle) {
+        rp_tell(coordinator, rank, &(rp_message){.kind = RP_GO_ON});
+        return;
+    }
+    coordinator->ranks[rank].idle = true;
+    if (++coordinator->agreement.idle < coordinator->setup.ranks)
+        return;
+    coordinator->agreement.idle = 0;
+    rp_message *order = &coordinator->agreement.order;
+    order->step = step;
+    rp_tell_all(coordinator, order);
+    rp_announce(coordinator, "stop", step, order->reasons,
+                "all ranks are waiting for data, so they stop at step %" PRIu64 " instead", step);
+}
+
+void rp_agreement_release_idle(rp_coordinator *coordinator)
+{
+    if (!coordinator->agreement.idle || coordinator->now_ms < coordinator->agreement.idle_until_ms)
+        return;
+    coordinator->agreement.idle = 0;
+    for (uint32_t rank = 0; rank < coordinator->setup.ranks; rank++) {
+        if (coordinator->ranks[rank].idle)
+            rp_tell(coordinator, rank, &(rp_message){.kind = RP_GO_ON});
+        coordinator->ranks[rank].idle = false;
+    }
 }
 
 /* A save that the program began tells how long a stop would take, less the wait for a step. */

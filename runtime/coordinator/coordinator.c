@@ -101,7 +101,8 @@ static void welcome_all(rp_coordinator *coordinator)
     rp_message welcome = {.kind = RP_WELCOME,
                           .step = every->form == RP_STEPS ? every->number : 0,
                           .ms = setup->stop_ms,
-                          .serial = setup->strikes};
+                          .serial = setup->strikes,
+                          .size = rp_restore_choices(coordinator)};
     for (uint32_t first = 0, end = 0; first < setup->ranks; first = end) {
         while (end < setup->ranks && !compare_nodes(&by_node[first], &by_node[end]))
             end++;
@@ -110,7 +111,8 @@ static void welcome_all(rp_coordinator *coordinator)
             rp_tell(coordinator, (uint32_t)(by_node[i] - coordinator->ranks), &welcome);
     }
     free(by_node);
-    rp_restore_begin(coordinator);
+    coordinator->stage = RP_PREPARING;
+    rp_expect_answers(coordinator);
 }
 
 static void on_join(rp_coordinator *coordinator, uint32_t rank, const rp_message *join)
@@ -223,6 +225,9 @@ void rp_coordinator_receive(rp_coordinator *coordinator, uint32_t rank, const rp
     case RP_JOIN:
         on_join(coordinator, rank, message);
         break;
+    case RP_READY:
+        rp_restore_ready(coordinator, rank, message);
+        break;
     case RP_LOADED:
         rp_restore_loaded(coordinator, rank, message);
         break;
@@ -251,6 +256,9 @@ void rp_coordinator_receive(rp_coordinator *coordinator, uint32_t rank, const rp
     case RP_WAITING:
         rp_saves_awaited(coordinator);
         break;
+    case RP_IDLE:
+        rp_agreement_idle(coordinator, rank, message->step);
+        break;
     case RP_HALTED:
         on_halted(coordinator, rank);
         break;
@@ -278,6 +286,7 @@ int64_t rp_coordinator_tick(rp_coordinator *coordinator, int64_t now_ms)
         return now_ms + TICK_MS;
 
     rp_saves_tick(coordinator);
+    rp_agreement_release_idle(coordinator);
     if (coordinator->halt.deadline_ms && now_ms >= coordinator->halt.deadline_ms)
         report_all_halted(coordinator);
     if (now_ms >= rp_agreement_due_ms(coordinator))

@@ -15,10 +15,15 @@ typedef struct {
     } presence;
     bool owes_answer; /* to the current OFFER or ASK */
     bool pinged;
+    bool idle;
     bool halted;
     uint64_t step; /* it has completed at least so many */
     char node[64];
 } rp_rank;
+
+#define RP_UNBALANCED                                                                             \
+    "the ranks disagree about their shared state; all must have the same replicated tensors, in " \
+    "the same order, and the parts of a sharded one must cover it with no overlap"
 
 typedef struct rp_save rp_save;
 
@@ -26,6 +31,7 @@ struct rp_coordinator {
     rp_coordinator_setup setup;
     enum {
         RP_JOINING,
+        RP_PREPARING,
         RP_RESTORING,
         RP_TRAINING,
         RP_ENDED
@@ -35,6 +41,7 @@ struct rp_coordinator {
     uint32_t answers_owed;
 
     struct {
+        rp_message ready;   /* the first rank's, with the sum of all balances */
         size_t index;       /* the catalog's entry on offer */
         rp_message failure; /* the gravest that a rank has reported for it */
         char first_damage[RP_ERROR_MAX];
@@ -51,6 +58,9 @@ struct rp_coordinator {
         int64_t period_from_ms;
         int64_t held_ms; /* by the latest save, on the slowest rank */
         char misuse[RP_ERROR_MAX];
+        uint32_t idle; /* ranks, all at idle_step */
+        uint64_t idle_step;
+        int64_t idle_until_ms;
     } agreement;
 
     rp_save *saves;
@@ -77,12 +87,16 @@ void rp_expect_answers(rp_coordinator *coordinator);
 bool rp_take_answer(rp_coordinator *coordinator, uint32_t rank);
 
 /* restore.c */
-void rp_restore_begin(rp_coordinator *coordinator);
+/* How many commits a restore could be offered. */
+size_t rp_restore_choices(const rp_coordinator *coordinator);
+void rp_restore_ready(rp_coordinator *coordinator, uint32_t rank, const rp_message *ready);
 void rp_restore_loaded(rp_coordinator *coordinator, uint32_t rank, const rp_message *loaded);
 
 /* agreement.c */
 void rp_agreement_advance(rp_coordinator *coordinator);
 void rp_agreement_position(rp_coordinator *coordinator, uint32_t rank);
+void rp_agreement_idle(rp_coordinator *coordinator, uint32_t rank, uint64_t step);
+void rp_agreement_release_idle(rp_coordinator *coordinator);
 /* Learns from a save that began at `begun_ms` and has now ended. */
 void rp_agreement_saved(rp_coordinator *coordinator, const rp_message *saved, int64_t begun_ms);
 /* When the next timed save is due, or INT64_MAX. */

@@ -27,7 +27,7 @@ static void conclude(rp_coordinator *coordinator, rp_message restored)
 
 static void refuse(rp_coordinator *coordinator, const rp_message *failure)
 {
-    rp_announce(coordinator, "refusal", 0, 0, "cannot resume: %s", failure->text);
+    rp_announce(coordinator, "refusal", 0, 0, "cannot start: %s", failure->text);
     conclude(coordinator, *failure);
 }
 
@@ -42,28 +42,28 @@ static void pass_over(rp_coordinator *coordinator, const rp_commit *commit, cons
 static void offer(rp_coordinator *coordinator, const rp_commit *commit)
 {
     rp_message message = {.kind = RP_OFFER};
-    if (commit->manifest.ranks != coordinator->setup.ranks) {
-        message.status = REPRIEVE_ERR_MISMATCH;
-        RP_FORMAT(message.text,
-                  "%s was saved with a world size of %u, and this run has %u; launch as many ranks "
-                  "as before, or use another directory",
-                  commit->name, commit->manifest.ranks, coordinator->setup.ranks);
-        refuse(coordinator, &message);
-        return;
-    }
+    RP_COPY(message.text, commit->name);
     coordinator->restore.failure.status = REPRIEVE_OK;
     rp_expect_answers(coordinator);
-    RP_COPY(message.text, commit->name);
-    for (uint32_t rank = 0; rank < coordinator->setup.ranks; rank++) {
-        message.size = commit->manifest.shards[rank].size;
-        message.crc = commit->manifest.shards[rank].header_crc;
-        rp_tell(coordinator, rank, &message);
-    }
+    rp_tell_all(coordinator, &message);
 }
 
-static bool is_tagged(const rp_commit *commit)
+/* One without a manifest may have been anything. */
+static bool is_candidate(const rp_coordinator *coordinator, const rp_commit *commit)
 {
-    return !commit->damage && *commit->manifest.tag;
+    const rp_message *ready = &coordinator->restore.ready;
+    if (commit->damage)
+        return !ready->count;
+    return !*commit->manifest.tag && (!ready->count || commit->manifest.step == ready->step);
+}
+
+size_t rp_restore_choices(const rp_coordinator *coordinator)
+{
+    const rp_catalog *catalog = coordinator->setup.catalog;
+    size_t choices = 0;
+    for (size_t i = 0; i < catalog->count; i++)
+        choices += is_candidate(coordinator, &catalog->commits[i]);
+    return choices;
 }
 
 static void offer_next(rp_coordinator *coordinator)
@@ -71,12 +71,13 @@ static void offer_next(rp_coordinator *coordinator)
     const rp_catalog *catalog = coordinator->setup.catalog;
     for (size_t *index = &coordinator->restore.index; *index < catalog->count; ++*index) {
         const rp_commit *commit = &catalog->commits[*index];
-        if (commit->damage) {
-            pass_over(coordinator, commit, commit->damage);
-        } else if (!is_tagged(commit)) {
+        if (!is_candidate(coordinator, commit))
+            continue;
+        if (!commit->damage) {
             offer(coordinator, commit);
             return;
         }
+        pass_over(coordinator, commit, commit->damage);
     }
     if (*coordinator->restore.first_damage) {
         rp_message failure = {.status = REPRIEVE_ERR_DAMAGED};
@@ -86,8 +87,10 @@ static void offer_next(rp_coordinator *coordinator)
                   coordinator->restore.first_damage);
         refuse(coordinator, &failure);
     } else {
-        rp_announce(coordinator, "start", 0, 0, "no checkpoint yet; starting at step 0");
-        conclude(coordinator, (rp_message){0});
+        uint64_t step = coordinator->restore.ready.step;
+        rp_announce(coordinator, "start", step, 0, "%s; starting at step %" PRIu64,
+                    step ? "the program has restored itself" : "no checkpoint yet", step);
+        conclude(coordinator, (rp_message){.step = step});
     }
 }
 
@@ -97,7 +100,7 @@ static void accept_offered(rp_coordinator *coordinator)
 {
     const rp_commit *commit = coordinator->setup.catalog->commits;
     for (size_t i = 0; i < coordinator->restore.index; i++, commit++)
-        if (!is_tagged(commit)) {
+        if (is_candidate(coordinator, commit)) {
             rp_chore chore = {.kind = RP_CHORE_SET_ASIDE};
             RP_COPY(chore.about.text, commit->name);
             rp_assign(coordinator, &chore);
@@ -109,11 +112,32 @@ static void accept_offered(rp_coordinator *coordinator)
                                        .reasons = commit->manifest.finished ? RP_FINISH : 0});
 }
 
-void rp_restore_begin(rp_coordinator *coordinator)
+void rp_restore_ready(rp_coordinator *coordinator, uint32_t rank, const rp_message *ready)
 {
+    if (coordinator->stage != RP_PREPARING)
+        return;
+    rp_message *first = &coordinator->restore.ready;
+    rp_message *obstacle = &coordinator->setup.obstacle;
+    if (!first->kind)
+        *first = (rp_message){RP_READY, .rank = rank, .count = ready->count, .step = ready->step};
+    first->balance += ready->balance;
+    if (!obstacle->status && ready->status < 0) {
+        *obstacle = *ready;
+    } else if (!obstacle->status && (ready->count != first->count || ready->step != first->step)) {
+        obstacle->status = REPRIEVE_ERR_USAGE;
+        RP_FORMAT(obstacle->text,
+                  "rank %u has completed %" PRIu64 " steps, and rank %u %" PRIu64
+                  "; all must restore the same checkpoint",
+                  first->rank, first->step, rank, ready->step);
+    }
+    if (!rp_take_answer(coordinator, rank))
+        return;
+
     coordinator->stage = RP_RESTORING;
-    if (coordinator->setup.obstacle.status < 0)
-        refuse(coordinator, &coordinator->setup.obstacle);
+    if (!obstacle->status && first->balance)
+        *obstacle = (rp_message){.status = REPRIEVE_ERR_USAGE, .text = RP_UNBALANCED};
+    if (obstacle->status < 0)
+        refuse(coordinator, obstacle);
     else
         offer_next(coordinator);
 }

@@ -26,6 +26,7 @@ struct rp_save {
     int64_t begun_ms;
     int64_t awaited_ms;
     uint32_t open_parts;
+    uint64_t balance;
     rp_shard *shards; /* NULL once handed over to be committed */
     rp_save *next;
     uint8_t parts[];
@@ -76,6 +77,8 @@ static void conclude_if_complete(rp_coordinator *coordinator, rp_save *save)
 {
     if (save->open_parts || !save->shards)
         return;
+    if (save->balance && !save->result.status)
+        save->result = (rp_message){.status = REPRIEVE_ERR_USAGE, .text = RP_UNBALANCED};
     if (save->result.status < 0) {
         settle(coordinator, save, save->result);
         return;
@@ -174,6 +177,7 @@ void rp_saves_written(rp_coordinator *coordinator, uint32_t rank, const rp_messa
         return;
     save->parts[rank] = WRITTEN;
     save->open_parts--;
+    save->balance += written->balance;
     save->shards[rank] = (rp_shard){.size = written->size, .header_crc = written->crc};
     if (written->status < 0 && !save->result.status) {
         save->result.status = written->status;

@@ -28,7 +28,7 @@ size_t rp_message_encode(const rp_message *message, uint8_t bytes[RP_MESSAGE_MAX
     uint64_t numbers[RP_MESSAGE_NUMBERS] = {
         LINK_VERSION,  message->kind,  message->status, message->reasons,
         message->rank, message->count, message->serial, message->step,
-        message->ms,   message->size,  message->crc,
+        message->ms,   message->size,  message->crc,    message->balance,
     };
     for (size_t i = 0; i < RP_COUNT(numbers); i++)
         numbers[i] = htole64(numbers[i]);
@@ -58,6 +58,7 @@ bool rp_message_decode(const uint8_t *bytes, size_t size, rp_message *message)
         .ms = (int64_t)numbers[8],
         .size = numbers[9],
         .crc = (uint32_t)numbers[10],
+        .balance = numbers[11],
     };
     memcpy(message->text, bytes + sizeof numbers, size - sizeof numbers);
     return true;

@@ -10,25 +10,28 @@ typedef enum {
 
     /* From a rank. */
     RP_JOIN,     /* rank; count: the world size; text: its node */
+    RP_READY,    /* to restore. status, text, balance; count: 1 if it must be at `step` */
     RP_LOADED,   /* status, text: answers an OFFER */
     RP_NOTICE,   /* reasons */
     RP_POSITION, /* step: answers ASK. The rank will not end another step before the ORDER */
     RP_PONG,     /* step: answers PING */
     RP_BEGIN,    /* step, serial, reasons; text: the tag */
     RP_HELD,     /* ms: how long a save held up training */
-    RP_WRITTEN,  /* step, serial, status, text, size, crc */
+    RP_WRITTEN,  /* step, serial, status, text, size, crc, balance */
     RP_WAITING,  /* the rank can do nothing until its saves end */
+    RP_IDLE,     /* step: it waits for data, and holds still until an ORDER or a GO_ON */
     RP_HALTED,   /* it has stopped and run its hooks */
     RP_LEAVE,    /* step, status, text */
 
     /* From the coordinator. */
     RP_ADMITTED,
     RP_WELCOME,    /* count: ranks on this node; step: the period in steps; ms, serial: as the
-                      warden's stop_ms and strikes */
-    RP_OFFER,      /* text: the commit to load; size, crc */
+                      warden's stop_ms and strikes; size: commits to resume from */
+    RP_OFFER,      /* text: the commit to load */
     RP_RESTORED,   /* status, text, step, reasons; count: 1 if a commit was loaded */
     RP_ASK,        /* begins a round */
     RP_ORDER,      /* step, reasons, text: ends it */
+    RP_GO_ON,      /* answers IDLE: not all ranks are */
     RP_PING,       /* asks for the step, and holds nothing up */
     RP_SAVED,      /* step, serial, status; text: the commit or the error; ms: as in WELCOME */
     RP_ALL_HALTED, /* to rank 0, whose LEAVE then lets everyone go */
@@ -50,6 +53,7 @@ typedef struct {
     int64_t ms;
     uint64_t size;
     uint32_t crc;
+    uint64_t balance; /* of the rank's share of the state */
     char text[RP_ERROR_MAX];
 } rp_message;
 
@@ -58,7 +62,7 @@ static inline bool rp_is_tagged(uint32_t serial)
     return serial % 2;
 }
 
-#define RP_MESSAGE_NUMBERS 11
+#define RP_MESSAGE_NUMBERS 12
 #define RP_MESSAGE_MAX (RP_MESSAGE_NUMBERS * sizeof(uint64_t) + RP_ERROR_MAX - 1)
 
 /* A message with a status and, for a failure, this thread's error. */

@@ -1,6 +1,7 @@
 #include "run/member.h"
 
 #include <poll.h>
+#include <sys/param.h>
 
 #include "base/clock.h"
 #include "base/reason.h"
@@ -11,6 +12,7 @@
 
 /* The coordinator bounds the wait for other ranks. This is for a disk or a rank 0 that hangs. */
 #define LONGEST_WAIT_MS (6 * RP_HOUR_MS)
+#define PHASE_TICK_MS INT64_C(250)
 #define NO_STEP UINT64_MAX
 
 /* Up to the next such comment, functions are called with the lock held. */
@@ -87,6 +89,9 @@ static void on_message(rp_member *member, const rp_message *message)
         member->stop_ordered = message->reasons & RP_STOP_REASONS;
         *(member->stop_ordered ? &member->stop_order : &member->save_order) = *message;
         break;
+    case RP_GO_ON:
+        member->asked = false;
+        break;
     case RP_PING:
         send_message(member, &(rp_message){.kind = RP_PONG, .step = rp_member_steps(member)});
         break;
@@ -135,6 +140,20 @@ static void read_warden(rp_member *member)
     }
 }
 
+/* Longer gaps do not count: the job was suspended. */
+static void time_phase(rp_member *member, int64_t elapsed_ms)
+{
+    if (!member->phase_left_ms)
+        return;
+    member->phase_left_ms -= MIN(MIN(elapsed_ms, 2 * PHASE_TICK_MS), member->phase_left_ms);
+    if (member->phase_left_ms)
+        return;
+    rp_message leave = {
+        .kind = RP_LEAVE, .status = REPRIEVE_ERR_PEER, .step = rp_member_steps(member)};
+    RP_COPY(leave.text, member->phase_overrun);
+    send_message(member, &leave);
+}
+
 static void *serve(void *argument)
 {
     rp_member *member = argument;
@@ -147,10 +166,14 @@ static void *serve(void *argument)
             {member->warden, POLLIN, 0},
             {rp_notices_fd(), POLLIN, 0},
         };
+        bool timed = member->phase_left_ms;
+        int64_t began_ms = rp_now_ms();
         pthread_mutex_unlock(&member->lock);
-        poll(sources, RP_COUNT(sources), -1);
+        poll(sources, RP_COUNT(sources), timed ? PHASE_TICK_MS : -1);
         pthread_mutex_lock(&member->lock);
 
+        if (timed)
+            time_phase(member, rp_now_ms() - began_ms);
         if (sources[1].revents)
             read_warden(member);
         if (sources[2].revents)
@@ -271,6 +294,29 @@ rp_message rp_member_orders(rp_member *member, bool is_last)
     return order;
 }
 
+void rp_member_offer_idle(rp_member *member)
+{
+    int64_t deadline_ms = rp_now_ms() + LONGEST_WAIT_MS;
+    pthread_mutex_lock(&member->lock);
+    uint64_t step = rp_member_steps(member);
+    if (member->stop_order.reasons && member->stop_order.step > step) {
+        member->asked = send_message(member, &(rp_message){.kind = RP_IDLE, .step = step});
+        while (member->asked && wait_for_coordinator(member, deadline_ms))
+            continue;
+    }
+    pthread_mutex_unlock(&member->lock);
+}
+
+void rp_member_limit_phase(rp_member *member, int64_t timeout_ms, const char *overrun)
+{
+    pthread_mutex_lock(&member->lock);
+    member->phase_left_ms = timeout_ms;
+    RP_COPY(member->phase_overrun, overrun);
+    pthread_mutex_unlock(&member->lock);
+    if (timeout_ms)
+        rp_notices_post(0);
+}
+
 void rp_member_begin_save(rp_member *member, const rp_message *begin)
 {
     pthread_mutex_lock(&member->lock);
@@ -291,6 +337,15 @@ rp_message rp_member_await_saves(rp_member *member, uint32_t most)
     rp_message result = member->inbox[member->saves_open > most ? RP_OVER : RP_SAVED];
     pthread_mutex_unlock(&member->lock);
     return result;
+}
+
+void rp_member_linger_for_saves(rp_member *member, int64_t deadline_ms)
+{
+    pthread_mutex_lock(&member->lock);
+    while (member->saves_open && !is_over(member) &&
+           rp_wait_until(&member->changed, &member->lock, deadline_ms))
+        continue;
+    pthread_mutex_unlock(&member->lock);
 }
 
 bool rp_member_has_committed(rp_member *member, uint64_t step)

@@ -30,6 +30,9 @@ typedef struct {
     bool released;
     rp_message inbox[RP_KIND_COUNT]; /* the latest of each kind */
 
+    int64_t phase_left_ms; /* 0 unless a phase has a timeout */
+    char phase_overrun[160];
+
     bool asked; /* a round awaits its order */
     uint64_t reported_step;
     rp_message save_order; /* each applies at its step, if it has reasons */
@@ -65,10 +68,20 @@ rp_message rp_member_await(rp_member *member, rp_kind kind, rp_kind other, int64
  * put off until the step after. */
 rp_message rp_member_orders(rp_member *member, bool is_last);
 
+/* For the training thread, between steps and with no data: offers to stop here, if a stop is
+ * ordered for a later step, and waits for the answer. rp_member_orders() then has it. */
+void rp_member_offer_idle(rp_member *member);
+
+/* Fails the run, saying that this rank did `overrun`, unless called again within the time. 0 is no
+ * limit. */
+void rp_member_limit_phase(rp_member *member, int64_t timeout_ms, const char *overrun);
+
 void rp_member_begin_save(rp_member *member, const rp_message *begin);
 /* Waits until at most `most` saves are open. Gives the last one's SAVED if there is one, or the
  * OVER that cut them short. */
 rp_message rp_member_await_saves(rp_member *member, uint32_t most);
+/* The same for all of them, but it gives up quietly. */
+void rp_member_linger_for_saves(rp_member *member, int64_t deadline_ms);
 bool rp_member_has_committed(rp_member *member, uint64_t step);
 /* A save that failed because only some ranks made it, if its status says so. */
 rp_message rp_member_misuse(rp_member *member);

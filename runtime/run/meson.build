@@ -11,12 +11,15 @@ runtime_objects = static_library(
   '../link/message.c',
   '../link/uninherited.c',
   'clerk.c',
+  'fetch.c',
   'history.c',
   'host.c',
   'launch.c',
+  'load.c',
   'member.c',
   'notices.c',
   'open.c',
+  'register.c',
   'rendezvous.c',
   'requests.c',
   'restore.c',
@@ -37,7 +40,7 @@ shared_runtime = shared_library(
   # It is never unloaded, because fork handlers cannot be taken back.
   link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map', '-Wl,-z,nodelete'],
   link_depends: 'exports.map',
-  version: meson.project_version(),
+  soversion: 0,
   install: true,
 )
 libreprieve = declare_dependency(

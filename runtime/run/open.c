@@ -12,6 +12,8 @@
 #include "run/rendezvous.h"
 #include "run/run.h"
 
+/* For saves that had begun before the run was given up. Other ranks may never write their part. */
+#define LINGER_MS (5 * RP_SECOND_MS)
 #define KNOCK_POLL_MS 10
 /* Ranks that are nearly there may still join, and then all stop together. */
 #define TERM_GRACE_MS (3 * RP_SECOND_MS)
@@ -90,6 +92,7 @@ static reprieve_status join_the_others(reprieve_run *run)
         return status;
     run->ranks_on_node = welcome.count;
     run->every_steps = welcome.step;
+    run->may_resume = welcome.size;
 
     rp_wire_message open = {.verb = RP_WIRE_OPEN,
                             .rank = run->launch.rank,
@@ -111,6 +114,7 @@ static void destroy(reprieve_run *run, const char *failure)
     rp_writer_free(run->writer);
     rp_leave(run, failure);
     rp_member_stop(&run->member);
+    rp_share_release(&run->share);
     rp_state_free(run->state);
     open_run = NULL;
     free(run->hooks);
@@ -157,16 +161,8 @@ reprieve_status reprieve_open(reprieve_run **opened, const char *directory,
 static reprieve_status save_what_is_left(reprieve_run *run)
 {
     reprieve_status status = rp_end_last_step(run);
-    /* Save before waiting for anything, because the other ranks may be waiting for this save. */
-    uint64_t step = reprieve_completed(run);
-    bool saved_before = run->saved_step == step;
-    if (!status && !saved_before)
-        status = rp_begin_save(run, RP_CLOSE, NULL);
     if (!status)
-        status = rp_await_saves(run);
-    if (run->stage == RP_RUNNING && saved_before && !rp_member_has_committed(&run->member, step) &&
-        !(status = rp_begin_save(run, RP_CLOSE, NULL)))
-        status = rp_await_saves(run);
+        status = rp_commit_progress(run, RP_CLOSE);
     rp_message misuse = rp_member_misuse(&run->member);
     return misuse.status ? rp_adopt(&misuse) : status;
 }
@@ -187,12 +183,32 @@ reprieve_status reprieve_close(reprieve_run *run)
     return status;
 }
 
-void reprieve_abandon(reprieve_run *run)
+/* False if the run had ended anyway, and is now closed. */
+static bool give_up(reprieve_run *run)
 {
     if (!run || run->stage == RP_FORKED || run->stage == RP_HAS_ENDED) {
         reprieve_close(run);
-        return;
+        return false;
     }
+    rp_writer_free(run->writer);
+    run->writer = NULL;
+    rp_member_linger_for_saves(&run->member, rp_now_ms() + LINGER_MS);
+    return true;
+}
+
+void reprieve_quit(reprieve_run *run)
+{
+    if (!give_up(run))
+        return;
+    RP_FORMAT(run->ending.text, "quit at step %" PRIu64 ", without saving",
+              reprieve_completed(run));
+    destroy(run, NULL);
+}
+
+void reprieve_abandon(reprieve_run *run)
+{
+    if (!give_up(run))
+        return;
     char failure[64];
     RP_FORMAT(failure, "gave up after step %" PRIu64 "; see its output", reprieve_completed(run));
     run->ending.status = REPRIEVE_ERR_PEER;

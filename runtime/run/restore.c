@@ -1,28 +1,56 @@
 /* Loading what the coordinator offers, until all ranks have the same checkpoint. */
+#include <inttypes.h>
+
 #include "base/clock.h"
 #include "base/reason.h"
-#include "base/text.h"
 #include "run/run.h"
+#include "store/checkpoint.h"
 
+#define STEPS_MAX (UINT64_C(1) << 62)
 #define SLOWEST_RESTORE_MS (6 * RP_HOUR_MS)
 /* By then optimizers and caches have taken their memory. */
 #define WARM_UP_STEPS 3
 
-static void load(reprieve_run *run, const rp_message *offer)
+static reprieve_status read_checkpoint(reprieve_run *run, reprieve_checkpoint *checkpoint)
 {
-    char folder[PATH_MAX];
-    RP_FORMAT(folder, "%s/%s", run->launch.directory, offer->text);
-    rp_shard shard = {.size = offer->size, .header_crc = offer->crc};
-    rp_message loaded =
-        rp_report(RP_LOADED, rp_shard_load(folder, run->launch.rank, &shard, run->state));
-    rp_member_send(&run->member, &loaded);
+    if (run->on_restore.call) {
+        int stage = rp_enter_hook(run, RP_IN_HOOK);
+        return rp_leave_hook(run, stage,
+                             run->on_restore.call(run->on_restore.argument, checkpoint));
+    }
+    bool same_ranks = checkpoint->manifest.ranks == run->launch.ranks;
+    return rp_checkpoint_fill(checkpoint, same_ranks ? run->launch.rank : RP_NO_RANK, run->state,
+                              true);
 }
 
-reprieve_status reprieve_restore(reprieve_run *run)
+static void load(reprieve_run *run, const rp_message *offer)
+{
+    reprieve_checkpoint *checkpoint;
+    reprieve_status status =
+        rp_checkpoint_open(&checkpoint, rp_join(run->launch.directory, offer->text).text);
+    rp_message loaded = rp_report(RP_LOADED, status ? status : read_checkpoint(run, checkpoint));
+    rp_member_send(&run->member, &loaded);
+    rp_checkpoint_close(checkpoint);
+}
+
+/* State that cannot be saved should show now, and not at the first preemption. Where a reader is
+ * about to replace the state, that waits for the end of the warm-up. */
+static void report_ready(reprieve_run *run, const uint64_t *completed)
+{
+    bool rehearse = !(run->may_resume && run->on_collect.call && run->on_restore.call);
+    rp_message ready = rp_report(RP_READY, rehearse ? rp_collect(run) : REPRIEVE_OK);
+    ready.balance = run->share.balance;
+    ready.count = completed != NULL;
+    ready.step = completed ? *completed : 0;
+    rp_member_send(&run->member, &ready);
+}
+
+static reprieve_status restore(reprieve_run *run, const uint64_t *completed)
 {
     reprieve_status status = rp_require(run, RP_OPENED, "restore");
     if (status)
         return status;
+    report_ready(run, completed);
     rp_message message;
     while ((message = rp_member_await(&run->member, RP_OFFER, RP_RESTORED,
                                       rp_now_ms() + SLOWEST_RESTORE_MS))
@@ -42,4 +70,17 @@ reprieve_status reprieve_restore(reprieve_run *run)
     run->reserve_at = message.step + WARM_UP_STEPS;
     rp_plan_duties(run);
     return message.reasons & RP_STOP_REASONS ? rp_stop(run, &message) : REPRIEVE_OK;
+}
+
+reprieve_status reprieve_restore(reprieve_run *run)
+{
+    return restore(run, NULL);
+}
+
+reprieve_status reprieve_restore_at(reprieve_run *run, uint64_t completed)
+{
+    if (completed > STEPS_MAX)
+        return rp_fail(REPRIEVE_ERR_USAGE, "restore: cannot have completed %" PRId64 " steps",
+                       (int64_t)completed);
+    return restore(run, &completed);
 }

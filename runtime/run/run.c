@@ -17,6 +17,10 @@ reprieve_status rp_require(const reprieve_run *run, int stage, const char *call)
         return rp_fail(REPRIEVE_ERR_USAGE, "%s: restore must come first", call);
     case RP_RUNNING:
         return rp_fail(REPRIEVE_ERR_USAGE, "%s: the run has been restored already", call);
+    case RP_COLLECTING:
+    case RP_IN_HOOK:
+        return rp_fail(REPRIEVE_ERR_USAGE, "%s: cannot be called from within a save or a restore",
+                       call);
     case RP_HAS_ENDED:
         return rp_adopt(&run->ending);
     default:
@@ -39,19 +43,6 @@ reprieve_status rp_end_over(reprieve_run *run, const rp_message *over)
                                "%s, but rank %u went on; all ranks must take the same steps, and "
                                "make the same calls between them",
                                over->text, run->launch.rank));
-}
-
-reprieve_status reprieve_register(reprieve_run *run, const char *name, void *data,
-                                  reprieve_dtype dtype, size_t ndim, const uint64_t *shape)
-{
-    reprieve_status status = rp_require(run, RP_OPENED, "register");
-    return status ? status : rp_state_add(run->state, name, data, dtype, ndim, shape);
-}
-
-reprieve_status reprieve_register_bytes(reprieve_run *run, const char *name, void *data,
-                                        size_t size)
-{
-    return reprieve_register(run, name, data, REPRIEVE_U8, 1, &(uint64_t){size});
 }
 
 reprieve_status reprieve_on_stop(reprieve_run *run, void (*hook)(void *argument), void *argument)
@@ -100,6 +91,11 @@ bool reprieve_resumed(const reprieve_run *run)
     return run && run->resumed;
 }
 
+bool reprieve_finished(const reprieve_run *run)
+{
+    return run && run->finished;
+}
+
 uint32_t reprieve_rank(const reprieve_run *run)
 {
     return run ? run->launch.rank : 0;
@@ -108,6 +104,16 @@ uint32_t reprieve_rank(const reprieve_run *run)
 uint32_t reprieve_world_size(const reprieve_run *run)
 {
     return run ? run->launch.ranks : 0;
+}
+
+const char *reprieve_directory(const reprieve_run *run)
+{
+    return run ? run->launch.directory : "";
+}
+
+reprieve_status reprieve_fail(reprieve_status status, const char *message)
+{
+    return rp_fail(status, "%s", message ? message : "the program failed");
 }
 
 const char *reprieve_error(void)

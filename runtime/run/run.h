@@ -4,6 +4,7 @@
 
 #include "run/host.h"
 #include "run/member.h"
+#include "store/share.h"
 #include "store/writer.h"
 
 /* A rank may be this many saves ahead of the slowest one. */
@@ -19,19 +20,22 @@ typedef struct {
     rp_member *member;
     uint64_t step;
     uint32_t serial;
+    uint64_t balance;
 } rp_save_label;
 
 struct reprieve_run {
     enum {
         RP_OPENED,
         RP_RUNNING,
+        RP_COLLECTING,
+        RP_IN_HOOK,
         RP_HAS_ENDED,
         RP_FORKED
     } stage;
     bool in_step;     /* reprieve_next() has begun a step that has not ended */
     uint64_t total;   /* the steps that reprieve_next() is heading for */
     uint64_t duty_at; /* the next step at which there is something to do, asked or not */
-    bool finished;
+    atomic_bool finished;
     atomic_bool resumed;
     rp_message ending; /* the result of every call once the run has ended */
 
@@ -42,7 +46,9 @@ struct reprieve_run {
     rp_host *host;        /* rank 0 only */
     rp_member member;
 
+    bool may_resume; /* the directory has a commit to resume from */
     rp_state *state;
+    rp_share share; /* of that state; empty until worked out */
     rp_writer *writer;
     uint64_t reserve_at; /* the step after which the program's own use of memory is known */
     uint64_t memory;     /* for background saves; RP_NEVER until worked out */
@@ -54,6 +60,18 @@ struct reprieve_run {
 
     rp_hook *hooks;
     size_t hook_count;
+    struct {
+        reprieve_status (*call)(void *argument);
+        void *argument;
+    } on_collect;
+    struct {
+        reprieve_status (*call)(void *argument, const char *reasons);
+        void *argument;
+    } on_save;
+    struct {
+        reprieve_reader *call;
+        void *argument;
+    } on_restore;
 };
 
 /* run.c: whether `call` may be made at this stage; else what it should return. */
@@ -63,6 +81,13 @@ reprieve_status rp_end(reprieve_run *run, reprieve_status status);
 /* Ends it because the coordinator has said that it is over. */
 reprieve_status rp_end_over(reprieve_run *run, const rp_message *over);
 
+/* register.c: brings the state and this rank's share of it up to date. */
+reprieve_status rp_collect(reprieve_run *run);
+/* While one of the program's hooks runs, the run refuses most calls. */
+int rp_enter_hook(reprieve_run *run, int stage);
+/* Makes any result but REPRIEVE_OK a failure. */
+reprieve_status rp_leave_hook(reprieve_run *run, int stage_before, reprieve_status result);
+
 /* step.c */
 void rp_plan_duties(reprieve_run *run);
 /* Ends the step that reprieve_next() began, if any, as the run's last. */
@@ -71,7 +96,9 @@ reprieve_status rp_end_last_step(reprieve_run *run);
 /* save.c */
 reprieve_status rp_begin_save(reprieve_run *run, uint32_t reasons, const char *tag);
 reprieve_status rp_await_saves(reprieve_run *run);
-void rp_reserve_memory(reprieve_run *run);
+/* Sees to it that the steps completed so far are committed. */
+reprieve_status rp_commit_progress(reprieve_run *run, uint32_t reasons);
+reprieve_status rp_reserve_memory(reprieve_run *run);
 
 /* stop.c: saves if there is anything new, and ends the run together with the other ranks. */
 reprieve_status rp_stop(reprieve_run *run, const rp_message *order);

@@ -5,6 +5,7 @@
 #include "base/reason.h"
 #include "base/text.h"
 #include "run/run.h"
+#include "settings/quantity.h"
 #include "store/catalog.h"
 #include "store/owner.h"
 
@@ -17,10 +18,12 @@ static uint64_t memory_for_saves(reprieve_run *run)
     return run->memory;
 }
 
-void rp_reserve_memory(reprieve_run *run)
+reprieve_status rp_reserve_memory(reprieve_run *run)
 {
-    if (run->launch.settings.value[RP_SET_EVERY].form != RP_OFF)
-        rp_writer_reserve(run->writer, run->state, memory_for_saves(run));
+    reprieve_status status = rp_collect(run);
+    if (!status && run->launch.settings.value[RP_SET_EVERY].form != RP_OFF)
+        rp_writer_reserve(run->writer, run->share.state, memory_for_saves(run));
+    return status;
 }
 
 static void on_written(void *context, reprieve_status status, const rp_shard *shard)
@@ -29,6 +32,7 @@ static void on_written(void *context, reprieve_status status, const rp_shard *sh
     rp_message written = rp_report(RP_WRITTEN, status);
     written.step = label->step;
     written.serial = label->serial;
+    written.balance = label->balance;
     if (!status) {
         written.size = shard->size;
         written.crc = shard->header_crc;
@@ -43,8 +47,28 @@ static rp_save_label *label_next_save(reprieve_run *run, bool tagged)
         memset(run->serials, 0, sizeof run->serials);
     run->serial_step = step;
     rp_save_label *label = &run->labels[run->saves_begun++ % RP_SAVES_OPEN_MAX];
-    *label = (rp_save_label){&run->member, step, 2 * run->serials[tagged]++ + tagged};
+    *label = (rp_save_label){&run->member, step, 2 * run->serials[tagged]++ + tagged, 0};
     return label;
+}
+
+static void write_share(reprieve_run *run, rp_save_label *label, uint32_t reasons)
+{
+    reprieve_status status = REPRIEVE_OK;
+    if (run->on_save.call) {
+        int stage = rp_enter_hook(run, RP_IN_HOOK);
+        status = rp_leave_hook(
+            run, stage, run->on_save.call(run->on_save.argument, rp_name_reasons(reasons).text));
+    }
+    if (status || (status = rp_collect(run))) {
+        on_written(label, status, &(rp_shard){0});
+        return;
+    }
+    label->balance = run->share.balance;
+    char folder[PATH_MAX];
+    rp_staging_path(folder, run->launch.directory, run->epoch, label->step, label->serial);
+    bool is_last = reasons & (RP_STOP_REASONS | RP_CLOSE | RP_FINISH);
+    rp_writer_save(run->writer, run->share.state, folder, run->launch.rank,
+                   is_last ? 0 : memory_for_saves(run), on_written, label);
 }
 
 reprieve_status rp_begin_save(reprieve_run *run, uint32_t reasons, const char *tag)
@@ -65,12 +89,7 @@ reprieve_status rp_begin_save(reprieve_run *run, uint32_t reasons, const char *t
     else
         run->saved_step = label->step;
     rp_member_begin_save(&run->member, &begin);
-
-    char folder[PATH_MAX];
-    rp_staging_path(folder, run->launch.directory, run->epoch, label->step, label->serial);
-    bool is_last = reasons & (RP_STOP_REASONS | RP_CLOSE | RP_FINISH);
-    rp_writer_save(run->writer, run->state, folder, run->launch.rank,
-                   is_last ? 0 : memory_for_saves(run), on_written, label);
+    write_share(run, label, reasons);
     rp_member_send(&run->member, &(rp_message){.kind = RP_HELD, .ms = rp_now_ms() - began_ms});
     return REPRIEVE_OK;
 }
@@ -79,6 +98,19 @@ reprieve_status rp_await_saves(reprieve_run *run)
 {
     rp_message last = rp_member_await_saves(&run->member, 0);
     return last.kind == RP_OVER ? rp_end_over(run, &last) : rp_adopt(&last);
+}
+
+reprieve_status rp_commit_progress(reprieve_run *run, uint32_t reasons)
+{
+    uint64_t step = rp_member_steps(&run->member);
+    /* Otherwise save before waiting, because the other ranks may be waiting for this save. */
+    if (run->saved_step == step) {
+        reprieve_status status = rp_await_saves(run);
+        if (run->stage != RP_RUNNING || rp_member_has_committed(&run->member, step))
+            return status;
+    }
+    reprieve_status status = rp_begin_save(run, reasons, NULL);
+    return status ? status : rp_await_saves(run);
 }
 
 reprieve_status reprieve_wait(reprieve_run *run)
@@ -119,14 +151,30 @@ reprieve_status reprieve_save(reprieve_run *run, const char *tag)
     return status ? status : rp_begin_save(run, RP_CALL, tag);
 }
 
-reprieve_status reprieve_phase(reprieve_run *run, const char *name)
+reprieve_status reprieve_phase(reprieve_run *run, const char *name, const char *timeout, bool save)
 {
     char call[96];
     RP_FORMAT(call, "phase \"%.64s\"", name ? name : "");
-    reprieve_status status = require_boundary(run, call);
-    if (status || run->saved_step == reprieve_completed(run))
+    reprieve_status status = save ? require_boundary(run, call) : rp_require(run, RP_RUNNING, call);
+    int64_t timeout_ms = 0;
+    if (!status && timeout && (!rp_parse_duration(timeout, &timeout_ms) || !timeout_ms))
+        status = rp_fail(REPRIEVE_ERR_SETTING,
+                         "%s: cannot use the timeout \"%.40s\"; give a duration such as 90s or 2h",
+                         call, timeout);
+    if (!status && save && run->saved_step != reprieve_completed(run))
+        status = rp_begin_save(run, RP_PHASE, NULL);
+    if (status)
         return status;
-    return rp_begin_save(run, RP_PHASE, NULL);
+    char overrun[sizeof run->member.phase_overrun];
+    RP_FORMAT(overrun, "is still in %s after %s", call, rp_show_duration(timeout_ms).text);
+    rp_member_limit_phase(&run->member, timeout_ms, overrun);
+    return REPRIEVE_OK;
+}
+
+void reprieve_end_phase(reprieve_run *run)
+{
+    if (run && run->stage != RP_FORKED)
+        rp_member_limit_phase(&run->member, 0, "");
 }
 
 reprieve_status reprieve_finish(reprieve_run *run)

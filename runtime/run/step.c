@@ -28,9 +28,7 @@ __attribute__((noinline)) static reprieve_status attend(reprieve_run *run, uint6
     rp_plan_duties(run);
     if (order.reasons)
         return rp_begin_save(run, order.reasons, NULL);
-    if (step == run->reserve_at && !is_last)
-        rp_reserve_memory(run);
-    return REPRIEVE_OK;
+    return step == run->reserve_at && !is_last ? rp_reserve_memory(run) : REPRIEVE_OK;
 }
 
 static inline reprieve_status end_step(reprieve_run *run)

@@ -15,7 +15,7 @@
 static void describe_ending(const reprieve_run *run, rp_message *ending)
 {
     ending->step = reprieve_completed(run);
-    if (ending->status >= 0)
+    if (ending->status >= 0 && !*ending->text)
         RP_FORMAT(ending->text, "%s at step %" PRIu64 ", with all work saved",
                   ending->status == REPRIEVE_STOPPED ? "stopped" : "closed", ending->step);
 }
@@ -37,10 +37,7 @@ void rp_leave(reprieve_run *run, const char *failure)
 
 static reprieve_status commit_last_step(reprieve_run *run, const rp_message *order)
 {
-    reprieve_status status = REPRIEVE_OK;
-    if (run->saved_step != reprieve_completed(run) &&
-        !(status = rp_begin_save(run, order->reasons, NULL)))
-        status = rp_await_saves(run);
+    reprieve_status status = rp_commit_progress(run, order->reasons);
     if (order->reasons & RP_MISUSE)
         return rp_fail(REPRIEVE_ERR_USAGE, "%s", order->text);
     return status ? status : REPRIEVE_STOPPED;

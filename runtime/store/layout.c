@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "store/copy.h"
+#include "store/files.h"
 
 reprieve_status rp_layout_of(rp_layout *layout, const rp_state *state)
 {
@@ -12,27 +13,58 @@ reprieve_status rp_layout_of(rp_layout *layout, const rp_state *state)
         next[width] = count;
         count += state->widths[width].count;
     }
-    *layout = (rp_layout){malloc((count + 1) * sizeof(rp_extent)), count, state->size};
+    *layout = (rp_layout){malloc((count + 1) * sizeof(rp_extent)), count, count, state->size};
     if (!layout->extents)
         return rp_fail_memory();
-    for (const rp_tensor *tensor = state->tensors; tensor; tensor = tensor->hh.next)
+    RP_EACH_TENSOR(tensor, state)
         layout->extents[next[tensor->width]++] =
-            (rp_extent){tensor->data, rp_state_offset(state, tensor), tensor->size};
+            (rp_extent){tensor->spec.data, rp_state_offset(state, tensor), tensor->size};
     return REPRIEVE_OK;
 }
 
-static const rp_extent *extent_holding(const rp_layout *layout, uint64_t offset)
+bool rp_layout_add(rp_layout *layout, rp_extent extent)
+{
+    if (layout->count == layout->capacity) {
+        size_t capacity = 2 * layout->capacity + 16;
+        rp_extent *extents = reallocarray(layout->extents, capacity, sizeof *extents);
+        if (!extents)
+            return false;
+        layout->extents = extents;
+        layout->capacity = capacity;
+    }
+    layout->extents[layout->count++] = extent;
+    return true;
+}
+
+static int by_offset(const void *left, const void *right)
+{
+    return RP_COMPARE(((const rp_extent *)left)->offset, ((const rp_extent *)right)->offset);
+}
+
+void rp_layout_sort(rp_layout *layout)
+{
+    if (layout->count)
+        qsort(layout->extents, layout->count, sizeof(rp_extent), by_offset);
+}
+
+static size_t first_ending_after(const rp_layout *layout, uint64_t offset)
 {
     size_t low = 0;
     size_t high = layout->count;
-    while (high - low > 1) {
+    while (low < high) {
         size_t middle = low + (high - low) / 2;
-        if (layout->extents[middle].offset <= offset)
-            low = middle;
+        if (layout->extents[middle].offset + layout->extents[middle].size <= offset)
+            low = middle + 1;
         else
             high = middle;
     }
-    return &layout->extents[low];
+    return low;
+}
+
+bool rp_layout_touches(const rp_layout *layout, uint64_t chunk)
+{
+    size_t i = first_ending_after(layout, chunk * RP_CHUNK);
+    return i < layout->count && layout->extents[i].offset < (chunk + 1) * RP_CHUNK;
 }
 
 static uint32_t move_chunk(const rp_layout *layout, uint64_t chunk, char *bytes, bool to_tensors)
@@ -40,15 +72,21 @@ static uint32_t move_chunk(const rp_layout *layout, uint64_t chunk, char *bytes,
     uint64_t at = chunk * RP_CHUNK;
     uint64_t end = MIN(at + RP_CHUNK, layout->size);
     uint32_t crc = 0;
-    for (const rp_extent *extent = extent_holding(layout, at); at < end; extent++) {
-        size_t size = MIN(extent->offset + extent->size, end) - at;
+    size_t i = first_ending_after(layout, at);
+    for (size_t size; at < end; bytes += size, at += size) {
+        uint64_t next = i < layout->count ? MIN(layout->extents[i].offset, end) : end;
+        if (at < next) {
+            size = next - at;
+            crc = rp_crc(crc, bytes, size);
+            continue;
+        }
+        const rp_extent *extent = &layout->extents[i++];
+        size = MIN(extent->offset + extent->size, end) - at;
         if (!size)
             continue;
         char *data = extent->data + (at - extent->offset);
         crc = to_tensors ? rp_copy_with_crc(crc, data, bytes, size)
                          : rp_copy_with_crc(crc, bytes, data, size);
-        bytes += size;
-        at += size;
     }
     rp_copy_fence();
     return crc;

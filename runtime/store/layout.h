@@ -16,10 +16,11 @@ typedef struct {
     uint64_t size;
 } rp_extent;
 
-/* The extents are in the file's order, and cover `size` bytes with no gap. */
+/* The extents are in the file's order. For a load they may leave gaps in the `size` bytes. */
 typedef struct {
     rp_extent *extents;
     size_t count;
+    size_t capacity;
     uint64_t size;
 } rp_layout;
 
@@ -36,10 +37,10 @@ static inline uint64_t rp_round_up(uint64_t size, uint64_t piece)
 /* The layout that a save gives. The caller frees the extents. */
 reprieve_status rp_layout_of(rp_layout *layout, const rp_state *state);
 
-/* The layout of a stored file, whose header this parses. _MISMATCH, naming the differences, if it
- * holds other tensors than `state`; _DAMAGED if it makes no sense. The caller frees the extents. */
-reprieve_status rp_layout_match(rp_layout *layout, const rp_state *state, const char *header,
-                                size_t header_size, uint64_t data_size, const char *path);
+/* Adds an extent to a layout that started zeroed. Sort it before use. False if memory is short. */
+bool rp_layout_add(rp_layout *layout, rp_extent extent);
+void rp_layout_sort(rp_layout *layout);
+bool rp_layout_touches(const rp_layout *layout, uint64_t chunk);
 
 /* Copy a chunk from the tensors to `bytes`, and back. Each gives the chunk's checksum. */
 uint32_t rp_layout_gather(const rp_layout *layout, uint64_t chunk, char *bytes);

@@ -1,14 +1,10 @@
-/* Pairs the tensors in a stored header with the program's, by name. */
+/* Finds the stored parts of each tensor that the program wants, and reads them. */
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "store/files.h"
-#include "store/header.h"
-#include "store/layout.h"
-
-#define SHAPE_TEXT_MAX 64
+#include "store/box.h"
+#include "store/checkpoint.h"
 
 typedef struct {
     size_t count;
@@ -16,12 +12,88 @@ typedef struct {
     char text[400];
 } differences;
 
+/* How far one wanted tensor has been found. */
 typedef struct {
-    const char *dtype;
-    json_t *shape;
-    json_int_t begin;
-    json_int_t end;
-} stored_tensor;
+    const rp_tensor *stored; /* the first part seen, or one that does not fit */
+    uint64_t weight;
+    bool settled;
+} search;
+
+typedef struct {
+    reprieve_checkpoint *checkpoint;
+    uint32_t rank;
+    const rp_state *state;
+    bool exact;
+    search *searches;
+    size_t unsettled;
+    rp_layout *layouts; /* one for each file */
+    rp_state *extras;
+} plan;
+
+typedef struct {
+    char text[64];
+} shape_text;
+
+static bool fits(const rp_spec *stored, const rp_spec *wanted)
+{
+    return stored->dtype == wanted->dtype && stored->ndim == wanted->ndim &&
+           !memcmp(stored->whole, wanted->whole, stored->ndim * sizeof *stored->whole);
+}
+
+static bool is_complete(const search *found, const rp_tensor *wanted)
+{
+    return found->weight == rp_box_weight(wanted, wanted->spec.offsets, wanted->spec.shape);
+}
+
+static reprieve_status note_extra(plan *work, const rp_tensor *stored)
+{
+    if (!work->exact || rp_state_find_namesake(work->extras, stored))
+        return REPRIEVE_OK;
+    return rp_state_add(work->extras, stored->spec.name, NULL, REPRIEVE_U8, 0, NULL);
+}
+
+static reprieve_status place(plan *work, const rp_tensor *stored, uint64_t offset,
+                             rp_layout *layout)
+{
+    const rp_tensor *wanted = rp_state_find_namesake(work->state, stored);
+    if (!wanted)
+        return note_extra(work, stored);
+    search *found = &work->searches[wanted->index];
+    if (found->settled)
+        return REPRIEVE_OK;
+    found->stored = stored;
+    bool usable =
+        fits(&stored->spec, &wanted->spec) && (stored->spec.shared || work->rank != RP_NO_RANK);
+    rp_box common;
+    if (usable && rp_box_intersect(&stored->spec, &wanted->spec, &common)) {
+        if (!wanted->spec.data)
+            return rp_fail(REPRIEVE_ERR_USAGE, "\"%.200s\" has NULL for data; allocate it first",
+                           wanted->spec.name);
+        if (!rp_box_map(&common, &stored->spec, offset, &wanted->spec, layout))
+            return rp_fail_memory();
+        found->weight += rp_box_weight(wanted, common.offsets, common.shape);
+    }
+    found->settled = !usable || is_complete(found, wanted);
+    work->unsettled -= found->settled;
+    return REPRIEVE_OK;
+}
+
+static reprieve_status search_file(plan *work, uint32_t rank, bool is_first)
+{
+    rp_shard_file *file;
+    reprieve_status status = rp_checkpoint_file(work->checkpoint, rank, &file);
+    if (status)
+        return status;
+    const rp_state *index = rp_shard_index(file);
+    rp_layout *layout = &work->layouts[rank];
+    layout->size = rp_shard_data_size(file);
+    RP_EACH_TENSOR(stored, index)
+        if ((is_first || stored->spec.shared) &&
+            (status = place(work, stored, rp_state_offset(index, stored), layout)))
+            return status;
+    rp_layout_sort(layout);
+    return REPRIEVE_OK;
+}
 
 static void note(differences *found, const char *name, const char *how)
 {
@@ -34,121 +106,96 @@ static void note(differences *found, const char *name, const char *how)
     }
 }
 
-static uint64_t stored_dimension(const stored_tensor *stored, size_t index)
+static shape_text show_shape(const rp_spec *spec)
 {
-    return json_integer_value(json_array_get(stored->shape, index));
+    shape_text shown = {""};
+    for (size_t axis = 0; axis < spec->ndim; axis++)
+        RP_APPEND(shown.text, "%s%" PRIu64, axis ? ", " : "", spec->whole[axis]);
+    return shown;
 }
 
-static bool same_shape(const stored_tensor *stored, const rp_tensor *tensor)
+static void explain(const plan *work, const rp_tensor *wanted, differences *found)
 {
-    bool same = json_array_size(stored->shape) == tensor->ndim;
-    for (size_t i = 0; same && i < tensor->ndim; i++)
-        same = stored_dimension(stored, i) == tensor->shape[i];
-    return same;
-}
-
-static void append_dimension(char text[SHAPE_TEXT_MAX], uint64_t dimension)
-{
-    rp_append(text, SHAPE_TEXT_MAX, "%s%" PRIu64, *text ? ", " : "", dimension);
-}
-
-static bool compare(const stored_tensor *stored, const rp_tensor *tensor, differences *found)
-{
+    const search *result = &work->searches[wanted->index];
+    const rp_spec *ours = &wanted->spec;
+    const rp_spec *theirs = result->stored ? &result->stored->spec : NULL;
     char how[200];
-    if (strcmp(stored->dtype, rp_dtype_name(tensor->dtype)) != 0) {
-        RP_FORMAT(how, "has type %.16s in the checkpoint and %s in the program", stored->dtype,
-                  rp_dtype_name(tensor->dtype));
-    } else if (!same_shape(stored, tensor)) {
-        char theirs[SHAPE_TEXT_MAX] = "";
-        char ours[SHAPE_TEXT_MAX] = "";
-        for (size_t i = 0; i < json_array_size(stored->shape); i++)
-            append_dimension(theirs, stored_dimension(stored, i));
-        for (size_t i = 0; i < tensor->ndim; i++)
-            append_dimension(ours, tensor->shape[i]);
-        RP_FORMAT(how, "has shape [%s] in the checkpoint and [%s] in the program", theirs, ours);
-    } else {
-        return true;
-    }
-    note(found, tensor->name, how);
-    return false;
+    if (!theirs)
+        RP_COPY(how, "is missing from the checkpoint");
+    else if (!theirs->shared && work->rank == RP_NO_RANK)
+        RP_FORMAT(how, "is each rank's own, and was saved with a world size of %u",
+                  work->checkpoint->manifest.ranks);
+    else if (theirs->dtype != ours->dtype)
+        RP_FORMAT(how, "has type %s in the checkpoint and %s in the program",
+                  rp_dtype_name(theirs->dtype), rp_dtype_name(ours->dtype));
+    else if (!fits(theirs, ours))
+        RP_FORMAT(how, "has shape [%s] in the checkpoint and [%s] in the program",
+                  show_shape(theirs).text, show_shape(ours).text);
+    else if (!result->settled)
+        RP_COPY(how, "was saved in parts that overlap or leave a gap");
+    else
+        return;
+    note(found, ours->name, how);
 }
 
-/* False if an entry makes no sense. */
-static bool pair_up(rp_layout *layout, const rp_state *state, json_t *entries, differences *found)
+static reprieve_status report_differences(const plan *work)
 {
-    for (const rp_tensor *tensor = state->tensors; tensor; tensor = tensor->hh.next) {
-        json_t *entry = json_object_get(entries, tensor->name);
-        stored_tensor stored;
-        if (!entry) {
-            note(found, tensor->name, "is missing from the checkpoint");
-        } else if (json_unpack(entry, "{sssos[II!]}", "dtype", &stored.dtype, "shape",
-                               &stored.shape, "data_offsets", &stored.begin, &stored.end)) {
-            return false;
-        } else if (compare(&stored, tensor, found)) {
-            if ((uint64_t)stored.end - (uint64_t)stored.begin != tensor->size)
-                return false;
-            if (tensor->size)
-                layout->extents[layout->count++] =
-                    (rp_extent){tensor->data, stored.begin, tensor->size};
-        }
-    }
-    const char *name;
-    json_t *entry;
-    json_object_foreach(entries, name, entry)
-        if (strcmp(name, RP_METADATA_KEY) != 0 && !rp_state_find(state, name))
-            note(found, name, "is extra: only the checkpoint has it");
-    return true;
-}
-
-static int by_offset(const void *left, const void *right)
-{
-    const rp_extent *a = left;
-    const rp_extent *b = right;
-    return RP_COMPARE(a->offset, b->offset);
-}
-
-static bool arrange(rp_layout *layout)
-{
-    qsort(layout->extents, layout->count, sizeof(rp_extent), by_offset);
-    uint64_t covered = 0;
-    for (size_t i = 0; i < layout->count; i++) {
-        if (layout->extents[i].offset != covered)
-            return false;
-        covered += layout->extents[i].size;
-    }
-    return covered == layout->size;
-}
-
-static reprieve_status report(const differences *found, const char *path)
-{
+    differences found = {0};
+    RP_EACH_TENSOR(wanted, work->state)
+        explain(work, wanted, &found);
+    RP_EACH_TENSOR(extra, work->extras)
+        note(&found, extra->spec.name, "is extra: only the checkpoint has it");
+    if (!found.count)
+        return REPRIEVE_OK;
     char more[48] = "";
-    if (found->count > found->shown)
-        RP_FORMAT(more, "; and %zu more", found->count - found->shown);
+    if (found.count > found.shown)
+        RP_FORMAT(more, "; and %zu more", found.count - found.shown);
     /* The path goes last, where a long one can cut off nothing else. */
     return rp_fail(REPRIEVE_ERR_MISMATCH,
-                   "the checkpoint holds other state than the program: %s%s; register the state "
-                   "that was saved, or start afresh in another directory (%s)",
-                   found->text, more, path);
+                   "the checkpoint holds other state than the program: %s%s; %s, or start afresh "
+                   "in another directory (%s)",
+                   found.text, more,
+                   work->rank == RP_NO_RANK ? "launch as many ranks as before"
+                                            : "use the state that was saved",
+                   work->checkpoint->folder.text);
 }
 
-reprieve_status rp_layout_match(rp_layout *layout, const rp_state *state, const char *header,
-                                size_t header_size, uint64_t data_size, const char *path)
+/* Each rank starts at its own file, which spreads the load and often is all that it needs. */
+static reprieve_status carry_out(plan *work)
 {
-    *layout = (rp_layout){calloc(HASH_COUNT(state->tensors) + 1, sizeof(rp_extent)), 0, data_size};
-    if (!layout->extents)
-        return rp_fail_memory();
-    json_t *entries;
-    reprieve_status status =
-        rp_parse_object(header + RP_LENGTH_WORD, header_size - RP_LENGTH_WORD, path, &entries);
-    if (status)
-        return status;
+    uint32_t ranks = work->checkpoint->manifest.ranks;
+    uint32_t first = work->rank == RP_NO_RANK ? 0 : work->rank;
+    bool search_all = work->exact && work->rank == RP_NO_RANK;
+    reprieve_status status = REPRIEVE_OK;
+    uint32_t searched = 0;
+    for (; !status && searched < ranks && (!searched || work->unsettled || search_all); searched++)
+        status = search_file(work, (first + searched) % ranks, !searched);
+    if (!status)
+        status = report_differences(work);
+    for (uint32_t i = 0; !status && i < searched; i++)
+        status = rp_checkpoint_read(work->checkpoint, (first + i) % ranks,
+                                    &work->layouts[(first + i) % ranks]);
+    return status;
+}
 
-    differences found = {0};
-    bool sound = pair_up(layout, state, entries, &found);
-    json_decref(entries);
-    if (sound && found.count)
-        return report(&found, path);
-    if (!sound || !arrange(layout))
-        return rp_fail(REPRIEVE_ERR_DAMAGED, "%s has a header that does not fit its data", path);
-    return REPRIEVE_OK;
+reprieve_status rp_checkpoint_fill(reprieve_checkpoint *checkpoint, uint32_t rank,
+                                   const rp_state *state, bool exact)
+{
+    size_t count = HASH_COUNT(state->tensors);
+    plan work = {.checkpoint = checkpoint,
+                 .rank = rank,
+                 .state = state,
+                 .exact = exact,
+                 .searches = calloc(count + 1, sizeof(search)),
+                 .unsettled = count,
+                 .layouts = calloc(checkpoint->manifest.ranks, sizeof(rp_layout)),
+                 .extras = rp_state_new_index()};
+    reprieve_status status =
+        work.searches && work.layouts && work.extras ? carry_out(&work) : rp_fail_memory();
+    for (uint32_t i = 0; work.layouts && i < checkpoint->manifest.ranks; i++)
+        free(work.layouts[i].extents);
+    free(work.layouts);
+    free(work.searches);
+    rp_state_free(work.extras);
+    return status;
 }

@@ -1,8 +1,10 @@
 store = declare_dependency(
   link_with: static_library(
     'store',
+    'box.c',
     'buffer.c',
     'catalog.c',
+    'checkpoint.c',
     'claim.c',
     'commit.c',
     'copy.c',
@@ -17,8 +19,10 @@ store = declare_dependency(
     'match.c',
     'memory.c',
     'owner.c',
+    'parse.c',
     'save.c',
     'shard.c',
+    'share.c',
     'state.c',
     'trash.c',
     'writer.c',

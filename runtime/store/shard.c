@@ -11,26 +11,34 @@
 #include "store/crew.h"
 #include "store/files.h"
 #include "store/header.h"
-#include "store/layout.h"
 
 #define READS_IN_FLIGHT 6
 #define CACHE_SAMPLES 16
 
-typedef struct {
-    rp_path path;
+struct rp_shard_file {
+    char *path;
+    rp_shard shard;
     int fd;
+    bool cached;
     rp_buffer header;
     size_t header_size;
-    rp_layout layout;
+    rp_state *index;
+};
 
-    rp_buffer slots; /* one piece for each thread */
+typedef struct {
+    const rp_shard_file *file;
+    const rp_layout *layout;
+    bool all;
+
+    char *slots; /* one piece for each thread */
     size_t piece;
+    size_t slot_size;
     atomic_size_t next_slot;
     atomic_uint_fast64_t next_offset;
 
     atomic_int failure;             /* an errno */
     atomic_uint_fast64_t bad_chunk; /* counted from 1 */
-} shard_load;
+} reading;
 
 /* Direct reads are the faster ones, unless the kernel has most of the file in memory. */
 static bool is_cached(int fd, uint64_t size)
@@ -49,132 +57,179 @@ static bool is_cached(int fd, uint64_t size)
     return cached > CACHE_SAMPLES / 2;
 }
 
-static reprieve_status damaged(const shard_load *load, const char *how)
+static reprieve_status damaged(const rp_shard_file *file, const char *how)
 {
-    return rp_fail(REPRIEVE_ERR_DAMAGED, "%s %s", load->path.text, how);
+    return rp_fail(REPRIEVE_ERR_DAMAGED, "%s %s", file->path, how);
 }
 
-static reprieve_status read_failure(const shard_load *load, int number)
+static reprieve_status read_failure(const rp_shard_file *file, int number)
 {
     errno = number;
-    return number == ENODATA ? damaged(load, "is cut short")
-                             : rp_fail_errno("cannot read %s", load->path.text);
+    return number == ENODATA ? damaged(file, "is cut short")
+                             : rp_fail_errno("cannot read %s", file->path);
 }
 
-static reprieve_status read_start(shard_load *load, size_t size)
+static reprieve_status wake(rp_shard_file *file)
 {
-    reprieve_status status = rp_buffer_ensure(&load->header, size);
-    if (!status && !rp_read_at(load->fd, load->header.bytes, size, size, 0))
-        status = read_failure(load, errno);
-    return status;
-}
-
-static reprieve_status read_header(shard_load *load, const rp_shard *shard)
-{
-    reprieve_status status = read_start(load, RP_BLOCK);
+    if (file->fd >= 0)
+        return REPRIEVE_OK;
+    struct stat info;
+    reprieve_status status = rp_open_stored(file->path, &file->fd, &info);
     if (status)
         return status;
-    uint64_t size = rp_header_claimed_size(load->header.bytes);
-    if (!size || size % RP_BLOCK || size > MIN(shard->size, RP_HEADER_MAX))
-        return damaged(load, "has a header of an impossible length");
-    if (size > RP_BLOCK && (status = read_start(load, size)))
-        return status;
-    if (rp_crc(0, load->header.bytes, size) != shard->header_crc)
-        return damaged(load, "has a header that fails its checksum");
-    if (!rp_header_covers(load->header.bytes, size, shard->size - size))
-        return damaged(load, "has a header without the data's checksums");
-    load->header_size = size;
+    if ((uint64_t)info.st_size != file->shard.size)
+        return rp_fail(REPRIEVE_ERR_DAMAGED, "%s has %" PRIu64 " bytes instead of %" PRIu64,
+                       file->path, (uint64_t)info.st_size, file->shard.size);
+    file->cached = is_cached(file->fd, file->shard.size);
+    if (!file->cached)
+        rp_prefer_direct(file->fd);
     return REPRIEVE_OK;
 }
 
-static reprieve_status find_layout(shard_load *load, const rp_shard *shard, const rp_state *state)
+void rp_shard_rest(rp_shard_file *file)
 {
-    uint64_t data_size = shard->size - load->header_size;
-    if (rp_header_is_of(load->header.bytes, load->header_size, data_size, state))
-        return rp_layout_of(&load->layout, state);
-    return rp_layout_match(&load->layout, state, load->header.bytes, load->header_size, data_size,
-                           load->path.text);
+    if (file->fd >= 0)
+        close(file->fd);
+    file->fd = -1;
 }
 
-static void load_piece(shard_load *load, uint64_t offset, char *slot)
+static reprieve_status read_start(rp_shard_file *file, size_t size)
 {
-    size_t size = MIN(load->layout.size - offset, load->piece);
-    if (!rp_read_at(load->fd, slot, size, rp_round_up(size, RP_BLOCK),
-                    load->header_size + offset)) {
-        load->failure = errno;
+    reprieve_status status = rp_buffer_ensure(&file->header, size);
+    if (!status && !rp_read_at(file->fd, file->header.bytes, size, size, 0))
+        status = read_failure(file, errno);
+    return status;
+}
+
+static reprieve_status read_header(rp_shard_file *file)
+{
+    reprieve_status status = read_start(file, RP_BLOCK);
+    if (status)
+        return status;
+    uint64_t size = rp_header_claimed_size(file->header.bytes);
+    if (!size || size % RP_BLOCK || size > MIN(file->shard.size, RP_HEADER_MAX))
+        return damaged(file, "has a header of an impossible length");
+    if (size > RP_BLOCK && (status = read_start(file, size)))
+        return status;
+    if (rp_crc(0, file->header.bytes, size) != file->shard.header_crc)
+        return damaged(file, "has a header that fails its checksum");
+    file->header_size = size;
+    status = rp_header_parse(file->header.bytes, size, rp_shard_data_size(file), file->index);
+    return status == REPRIEVE_ERR_DAMAGED ? damaged(file, "has a header that does not fit its data")
+                                          : status;
+}
+
+reprieve_status rp_shard_open(rp_shard_file **opened, const char *folder, uint32_t rank,
+                              const rp_shard *shard)
+{
+    *opened = NULL;
+    rp_shard_file *file = malloc(sizeof *file);
+    if (!file)
+        return rp_fail_memory();
+    *file = (rp_shard_file){.path = strdup(rp_join(folder, rp_shard_name(rank).text).text),
+                            .shard = *shard,
+                            .fd = -1,
+                            .index = rp_state_new_index()};
+    reprieve_status status = file->path && file->index ? wake(file) : rp_fail_memory();
+    if (status || (status = read_header(file)))
+        rp_shard_close(file);
+    else
+        *opened = file;
+    return status;
+}
+
+void rp_shard_close(rp_shard_file *file)
+{
+    if (!file)
+        return;
+    rp_shard_rest(file);
+    rp_buffer_release(&file->header);
+    rp_state_free(file->index);
+    free(file->path);
+    free(file);
+}
+
+const rp_state *rp_shard_index(const rp_shard_file *file)
+{
+    return file->index;
+}
+
+uint64_t rp_shard_data_size(const rp_shard_file *file)
+{
+    return file->shard.size - file->header_size;
+}
+
+static bool is_needed(const reading *job, uint64_t chunk)
+{
+    return job->all || rp_layout_touches(job->layout, chunk);
+}
+
+static void load_piece(reading *job, uint64_t offset, char *slot)
+{
+    const rp_shard_file *file = job->file;
+    uint64_t first = offset / RP_CHUNK;
+    uint64_t end = rp_pieces(MIN(offset + job->piece, job->layout->size), RP_CHUNK);
+    while (first < end && !is_needed(job, first))
+        first++;
+    while (first < end && !is_needed(job, end - 1))
+        end--;
+    if (first == end)
+        return;
+    size_t size = MIN(end * RP_CHUNK, job->layout->size) - first * RP_CHUNK;
+    if (!rp_read_at(file->fd, slot, size, rp_round_up(size, RP_BLOCK),
+                    file->header_size + first * RP_CHUNK)) {
+        job->failure = errno;
         return;
     }
-    for (size_t done = 0; done < size; done += RP_CHUNK) {
-        uint64_t chunk = (offset + done) / RP_CHUNK;
-        uint32_t crc = rp_layout_scatter(&load->layout, chunk, slot + done);
-        if (!rp_header_has_crc(load->header.bytes, chunk, crc))
-            load->bad_chunk = chunk + 1;
-    }
+    for (uint64_t chunk = first; chunk < end; chunk++, slot += RP_CHUNK)
+        if (!rp_header_has_crc(file->header.bytes, chunk,
+                               rp_layout_scatter(job->layout, chunk, slot)))
+            job->bad_chunk = chunk + 1;
 }
 
-static void *load_pieces(void *job)
+static void *load_pieces(void *argument)
 {
-    shard_load *load = job;
-    char *slot = load->slots.bytes + load->next_slot++ * load->piece;
-    while (!load->failure && !load->bad_chunk) {
-        uint64_t offset = atomic_fetch_add(&load->next_offset, load->piece);
-        if (offset >= load->layout.size)
+    reading *job = argument;
+    char *slot = job->slots + job->next_slot++ * job->slot_size;
+    while (!job->failure && !job->bad_chunk) {
+        uint64_t offset = atomic_fetch_add(&job->next_offset, job->piece);
+        if (offset >= job->layout->size)
             break;
-        load_piece(load, offset, slot);
+        load_piece(job, offset, slot);
     }
     return NULL;
 }
 
-static reprieve_status read_data(shard_load *load, bool cached)
+static uint64_t bytes_to_read(const reading *job)
 {
-    if (!load->layout.size)
-        return REPRIEVE_OK;
-    load->piece = cached ? RP_CHUNK : RP_SPAN;
-    size_t threads =
-        rp_crew_size(rp_pieces(load->layout.size, RP_SPAN), cached ? 1 : READS_IN_FLIGHT);
-    reprieve_status status = rp_buffer_ensure(
-        &load->slots, threads * MIN(load->piece, rp_round_up(load->layout.size, RP_BLOCK)));
-    if (status)
+    uint64_t chunks = 0;
+    for (uint64_t chunk = 0; chunk * RP_CHUNK < job->layout->size; chunk++)
+        chunks += is_needed(job, chunk);
+    return MIN(chunks * RP_CHUNK, job->layout->size);
+}
+
+reprieve_status rp_shard_read(rp_shard_file *file, const rp_layout *layout, rp_buffer *scratch)
+{
+    rp_layout nowhere = {.size = rp_shard_data_size(file)};
+    reading job = {.file = file, .layout = layout ? layout : &nowhere, .all = !layout};
+    uint64_t size = bytes_to_read(&job);
+    reprieve_status status = size ? wake(file) : REPRIEVE_OK;
+    if (status || !size)
         return status;
+    job.piece = file->cached ? RP_CHUNK : RP_SPAN;
+    job.slot_size = MIN(job.piece, rp_round_up(job.layout->size, RP_BLOCK));
+    size_t threads = rp_crew_size(rp_pieces(size, RP_SPAN), file->cached ? 1 : READS_IN_FLIGHT);
+    if ((status = rp_buffer_ensure(scratch, threads * job.slot_size)))
+        return status;
+    job.slots = scratch->bytes;
 
     rp_crew crew;
-    rp_crew_start(&crew, threads, load_pieces, load);
-    load_pieces(load);
+    rp_crew_start(&crew, threads, load_pieces, &job);
+    load_pieces(&job);
     rp_crew_join(&crew);
-    if (load->bad_chunk)
+    if (job.bad_chunk)
         return rp_fail(REPRIEVE_ERR_DAMAGED,
-                       "%s fails its checksum in the MiB that starts at byte %" PRIu64,
-                       load->path.text, load->header_size + (load->bad_chunk - 1) * RP_CHUNK);
-    return load->failure ? read_failure(load, load->failure) : REPRIEVE_OK;
-}
-
-static reprieve_status load_open_file(shard_load *load, uint64_t size, const rp_shard *shard,
-                                      const rp_state *state)
-{
-    if (size != shard->size)
-        return rp_fail(REPRIEVE_ERR_DAMAGED, "%s has %" PRIu64 " bytes instead of %" PRIu64,
-                       load->path.text, size, shard->size);
-    bool cached = is_cached(load->fd, size);
-    if (!cached)
-        rp_prefer_direct(load->fd);
-    reprieve_status status = read_header(load, shard);
-    if (!status)
-        status = find_layout(load, shard, state);
-    return status ? status : read_data(load, cached);
-}
-
-reprieve_status rp_shard_load(const char *folder, uint32_t rank, const rp_shard *shard,
-                              const rp_state *state)
-{
-    shard_load load = {.path = rp_join(folder, rp_shard_name(rank).text)};
-    struct stat info;
-    reprieve_status status = rp_open_stored(load.path.text, &load.fd, &info);
-    if (status)
-        return status;
-    status = load_open_file(&load, info.st_size, shard, state);
-    close(load.fd);
-    free(load.layout.extents);
-    rp_buffer_release(&load.header);
-    rp_buffer_release(&load.slots);
-    return status;
+                       "%s fails its checksum in the MiB that starts at byte %" PRIu64, file->path,
+                       file->header_size + (job.bad_chunk - 1) * RP_CHUNK);
+    return job.failure ? read_failure(file, job.failure) : REPRIEVE_OK;
 }

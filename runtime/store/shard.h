@@ -2,7 +2,8 @@
 #ifndef RP_SHARD_H
 #define RP_SHARD_H
 
-#include "store/state.h"
+#include "store/buffer.h"
+#include "store/layout.h"
 
 /* What the manifest says of the file. The data's checksums are in the file's header, so this stays
  * small enough for a message, and still vouches for every byte. */
@@ -11,10 +12,21 @@ typedef struct {
     uint32_t header_crc;
 } rp_shard;
 
-/* Fills `state` from the rank's file in `folder`, checking every byte. REPRIEVE_ERR_DAMAGED says
- * that the file is missing, cut or altered; _MISMATCH that it holds other tensors, which it finds
- * out before touching the state; _SYSTEM that it could not be read just now. */
-reprieve_status rp_shard_load(const char *folder, uint32_t rank, const rp_shard *shard,
-                              const rp_state *state);
+typedef struct rp_shard_file rp_shard_file;
+
+/* Reads and checks the header. Here and below, REPRIEVE_ERR_DAMAGED says that the file is missing,
+ * cut or altered, and _SYSTEM that it could not be read just now. */
+reprieve_status rp_shard_open(rp_shard_file **file, const char *folder, uint32_t rank,
+                              const rp_shard *shard);
+void rp_shard_close(rp_shard_file *file);
+/* Gives up its descriptor until the next read. */
+void rp_shard_rest(rp_shard_file *file);
+
+const rp_state *rp_shard_index(const rp_shard_file *file);
+uint64_t rp_shard_data_size(const rp_shard_file *file);
+
+/* Fills the layout's extents, and checks every chunk that they touch. With no layout it checks the
+ * whole file. `scratch` grows as needed, and can serve many reads. */
+reprieve_status rp_shard_read(rp_shard_file *file, const rp_layout *layout, rp_buffer *scratch);
 
 #endif

@@ -12,31 +12,48 @@
 #define RP_WIDTHS 4
 
 typedef struct {
-    void *data;
+    rp_spec spec; /* here `whole` and `offsets` are never NULL */
     uint64_t size;
     uint64_t offset; /* among the tensors of its width */
     uint8_t width;   /* 0 for the widest */
-    reprieve_dtype dtype;
-    const char *name;
-    const char *entry; /* its text in the file's header, up to the offsets */
-    size_t entry_length;
+    uint32_t index;  /* in the order added */
+    /* Its two texts in the file's header, one after the other. */
+    const char *texts;
+    uint32_t placement_length;
+    uint32_t entry_length;
     UT_hash_handle hh;
-    size_t ndim;
-    uint64_t shape[];
 } rp_tensor;
+
+typedef struct rp_block rp_block;
 
 struct rp_state {
     rp_tensor *tensors; /* by name, and in the order added */
     uint64_t size;
-    size_t entries_length;
+    size_t texts_length;
     struct {
         uint64_t size;
         size_t count;
     } widths[RP_WIDTHS];
+    bool is_index;
+    bool has_copies;
+    rp_block *blocks; /* the tensors' memory */
 };
 
+#define RP_EACH_TENSOR(tensor, state) \
+    for (const rp_tensor *tensor = (state)->tensors; tensor; (tensor) = (tensor)->hh.next)
+
+static inline bool rp_is_part(const rp_spec *spec)
+{
+    return spec->whole && spec->whole != spec->shape;
+}
+
+/* NULL for a number that is no type. */
 const char *rp_dtype_name(reprieve_dtype dtype);
+size_t rp_dtype_size(reprieve_dtype dtype);
+
 const rp_tensor *rp_state_find(const rp_state *state, const char *name);
+/* The one with the same name as a tensor of another state. */
+const rp_tensor *rp_state_find_namesake(const rp_state *state, const rp_tensor *other);
 /* Where the tensor starts within the file's data. */
 uint64_t rp_state_offset(const rp_state *state, const rp_tensor *tensor);
 

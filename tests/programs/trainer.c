@@ -151,7 +151,7 @@ static void save(const char *tag)
 
 static void phase(const char *name)
 {
-    record("phase", reprieve_phase(run, name));
+    record("phase", reprieve_phase(run, name, NULL, true));
 }
 
 static void wait_for_saves(const char *unused)

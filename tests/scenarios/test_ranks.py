@@ -146,7 +146,7 @@ def test_when_a_rank_fails_the_others_name_it_and_save_nothing(training):
 def test_another_world_size_is_refused_and_nothing_is_lost(training):
     training.run("--steps", 3, ranks=2)
     training.run(ranks=3, expect=1)
-    assert all("world size of 2, and this run has 3" in text for text in errors(training).values())
+    assert all("saved with a world size of 2" in text for text in errors(training).values())
     assert training.checkpoints() == ["step-000000003"]
 
 

@@ -23,7 +23,8 @@ static void note_sent(void *context, uint32_t rank, const rp_message *message)
     static const char *const names[RP_KIND_COUNT] = {
         [RP_WELCOME] = "welcome", [RP_OFFER] = "offer", [RP_RESTORED] = "restored",
         [RP_ASK] = "ask",         [RP_ORDER] = "order", [RP_PING] = "ping",
-        [RP_SAVED] = "saved",     [RP_OVER] = "over",   [RP_ALL_HALTED] = "all-halted"};
+        [RP_SAVED] = "saved",     [RP_OVER] = "over",   [RP_ALL_HALTED] = "all-halted",
+        [RP_GO_ON] = "go-on"};
     (void)context;
     last_sent = *message;
     RP_APPEND(trace, " %s%s>%u", names[message->kind], message->status < 0 ? "!" : "", rank);
@@ -68,6 +69,8 @@ static void start(const char *setting)
     create(setting);
     for (uint32_t rank = 0; rank < RANKS; rank++)
         say(rank, RP_JOIN, .count = RANKS);
+    for (uint32_t rank = 0; rank < RANKS; rank++)
+        say(rank, RP_READY);
     *trace = '\0';
 }
 
@@ -206,7 +209,7 @@ START_TEST(damage_on_one_rank_moves_all_to_the_older_commit)
     start("every=off");
     say(0, RP_LOADED);
     say(1, RP_LOADED, .status = REPRIEVE_ERR_DAMAGED);
-    expect("offer>0 offer>1");
+    expect("offer>1 offer>0");
     ck_assert_str_eq(last_sent.text, "old");
     say(0, RP_LOADED);
     say(1, RP_LOADED);

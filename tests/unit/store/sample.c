@@ -69,11 +69,22 @@ rp_shard save(const rp_state *state, const char *folder, uint32_t rank, uint64_t
     return result.shard;
 }
 
+reprieve_status load(const char *folder, const rp_shard *shard, const rp_state *state)
+{
+    rp_manifest manifest = {.ranks = 1, .shards = malloc(sizeof *shard)};
+    *manifest.shards = *shard;
+    reprieve_checkpoint *checkpoint;
+    assert_ok(rp_checkpoint_adopt(&checkpoint, folder, manifest));
+    reprieve_status status = rp_checkpoint_fill(checkpoint, 0, state, true);
+    rp_checkpoint_close(checkpoint);
+    return status;
+}
+
 void assert_holds(const char *folder, const rp_shard *shard, size_t size, uint64_t seed)
 {
     sample expected = sample_of_bytes(size, seed);
     sample loaded = sample_of_bytes(size, 0);
-    assert_ok(rp_shard_load(folder, 0, shard, loaded.state));
+    assert_ok(load(folder, shard, loaded.state));
     ck_assert(!memcmp(expected.bytes, loaded.bytes, size));
     sample_free(&expected);
     sample_free(&loaded);

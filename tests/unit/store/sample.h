@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "store/checkpoint.h"
 #include "store/commit.h"
 #include "store/files.h"
 #include "store/writer.h"
@@ -44,6 +45,8 @@ typedef struct {
 void note_outcome(void *result, reprieve_status status, const rp_shard *shard);
 outcome try_save(const rp_state *state, const char *folder, uint32_t rank, uint64_t memory);
 rp_shard save(const rp_state *state, const char *folder, uint32_t rank, uint64_t memory);
+/* Fills the state from rank 0's file, which must hold just that. */
+reprieve_status load(const char *folder, const rp_shard *shard, const rp_state *state);
 /* That rank 0's file holds what sample_of_bytes() gives. */
 void assert_holds(const char *folder, const rp_shard *shard, size_t size, uint64_t seed);
 

@@ -9,7 +9,7 @@
 
 static void assert_damaged(const rp_shard *shard, const sample *state, const char *how)
 {
-    assert_fails(rp_shard_load(".", 0, shard, state->state), REPRIEVE_ERR_DAMAGED, how);
+    assert_fails(load(".", shard, state->state), REPRIEVE_ERR_DAMAGED, how);
     assert_contains(rp_error(), FILE_0);
 }
 
@@ -74,7 +74,7 @@ START_TEST(a_read_error_is_not_damage)
     rp_shard shard = save(state.state, ".", 0, SNAPSHOT);
     inject("FAULT_FAIL_READ_WHILE", ".");
     inject("FAULT_ERRNO", "5");
-    assert_fails(rp_shard_load(".", 0, &shard, state.state), REPRIEVE_ERR_SYSTEM, "Input/output");
+    assert_fails(load(".", &shard, state.state), REPRIEVE_ERR_SYSTEM, "Input/output");
     sample_free(&state);
 }
 END_TEST
@@ -97,7 +97,7 @@ START_TEST(a_wrong_header_with_a_right_checksum_never_gives_wrong_data)
         flip_bit(FILE_0, bit / 8, bit % 8);
         shard.header_crc = rp_crc(0, read_file(FILE_0), RP_BLOCK);
         memset(loaded.bytes, 0, loaded.size);
-        reprieve_status status = rp_shard_load(".", 0, &shard, loaded.state);
+        reprieve_status status = load(".", &shard, loaded.state);
         refused += status == REPRIEVE_ERR_DAMAGED || status == REPRIEVE_ERR_MISMATCH;
         ck_assert(status || !memcmp(expected.bytes, loaded.bytes, loaded.size));
         flip_bit(FILE_0, bit / 8, bit % 8);
@@ -122,11 +122,11 @@ START_TEST(a_mismatch_names_each_difference_and_touches_nothing)
     sample_add(&other, "b", REPRIEVE_I8, 1, 8);
     assert_ok(
         rp_state_add(other.state, "a", other.bytes + 16, REPRIEVE_F32, 2, (uint64_t[]){2, 2}));
-    assert_fails(rp_shard_load(".", 0, &shard, other.state), REPRIEVE_ERR_MISMATCH,
+    assert_fails(load(".", &shard, other.state), REPRIEVE_ERR_MISMATCH,
                  "\"new\" is missing from the checkpoint; "
                  "\"b\" has type U8 in the checkpoint and I8 in the program; "
                  "\"a\" has shape [4] in the checkpoint and [2, 2] in the program; "
-                 "\"old\" is extra: only the checkpoint has it; register the state");
+                 "\"old\" is extra: only the checkpoint has it; use the state");
     ck_assert_mem_eq(other.bytes, (char[64]){0}, 64);
 
     for (int i = 0; i < 1000; i++) {
@@ -134,8 +134,8 @@ START_TEST(a_mismatch_names_each_difference_and_touches_nothing)
         RP_FORMAT(name, "t%d", i);
         sample_add(&other, name, REPRIEVE_U8, 1, 0);
     }
-    assert_fails(rp_shard_load(".", 0, &shard, other.state), REPRIEVE_ERR_MISMATCH,
-                 " more; register the state that was saved, or start afresh in another directory");
+    assert_fails(load(".", &shard, other.state), REPRIEVE_ERR_MISMATCH,
+                 " more; use the state that was saved, or start afresh in another directory");
     sample_free(&saved);
     sample_free(&other);
 }

@@ -59,7 +59,7 @@ START_TEST(a_state_with_no_tensors_comes_back)
 {
     rp_state *state = rp_state_new();
     rp_shard shard = save(state, ".", 0, modes[_i]);
-    assert_ok(rp_shard_load(".", 0, &shard, state));
+    assert_ok(load(".", &shard, state));
     rp_state_free(state);
 }
 END_TEST
@@ -75,7 +75,7 @@ START_TEST(the_header_is_as_documented)
     const char *file = read_file(FILE_0);
     const char header[] =
         "\xf8\x0f\0\0\0\0\0\0{\"__metadata__\":{\"reprieve.chunk_bytes\":\"1048576\","
-        "\"reprieve.crc32c\":\"e3069283\"},"
+        "\"reprieve.crc32c\":\"e3069283\",\"reprieve.placement\":\"-;-;-;\"},"
         "\"a\\\"\\n\":{\"dtype\":\"U8\",\"shape\":[1,1],\"data_offsets\":[8,9]},"
         "\"none\":{\"dtype\":\"BF16\",\"shape\":[3,0],\"data_offsets\":[8,8]},"
         "\"b\":{\"dtype\":\"F64\",\"shape\":[],\"data_offsets\":[0,8]}}";
@@ -122,7 +122,7 @@ static void round_trip(uint64_t seed, size_t count, uint64_t largest)
     rp_shard shard = save(saved.state, ".", 0, modes[seed % 2]);
     for (int reversed = 0; reversed < 2; reversed++) {
         sample loaded = random_state(seed, count, largest, false, reversed);
-        assert_ok(rp_shard_load(".", 0, &shard, loaded.state));
+        assert_ok(load(".", &shard, loaded.state));
         ck_assert_msg(!memcmp(saved.bytes, loaded.bytes, saved.size), "seed %" PRIu64, seed);
         sample_free(&loaded);
     }
@@ -172,7 +172,7 @@ START_TEST(a_tensor_over_four_gib_comes_back)
     data[size - 1] = 'b';
     rp_shard shard = save(state, ".", 0, STREAM);
     data[stretch - 1] = data[size - 1] = after = 0;
-    assert_ok(rp_shard_load(".", 0, &shard, state));
+    assert_ok(load(".", &shard, state));
     ck_assert(data[stretch - 1] == 'a' && data[size - 1] == 'b' && after == 'c');
     unlink(FILE_0);
     rp_state_free(state);
@@ -257,7 +257,7 @@ START_TEST(a_snapshot_that_finds_no_memory_streams)
     rp_shard shard = save(state.state, ".", 0, SNAPSHOT);
     setrlimit(RLIMIT_AS, &before);
     /* The checksums vouch for the contents. */
-    assert_ok(rp_shard_load(".", 0, &shard, state.state));
+    assert_ok(load(".", &shard, state.state));
     unlink(FILE_0);
     sample_free(&state);
 }

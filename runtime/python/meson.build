@@ -1,0 +1,21 @@
+python = import('python').find_installation(required: get_option('python'))
+python_headers = python.found() ? python.dependency(required: get_option('python'), include_type: 'system') : disabler()
+if not python_headers.found()
+  subdir_done()
+endif
+
+python.extension_module(
+  '_reprieve',
+  'extension/errors.c',
+  'extension/module.c',
+  'extension/run.c',
+  'extension/tensors.c',
+  dependencies: [libreprieve, python_headers],
+  install: true,
+)
+install_subdir(
+  'reprieve',
+  install_dir: python.get_install_dir(pure: false),
+  install_tag: 'python-runtime',
+  exclude_directories: ['__pycache__', 'torch/__pycache__'],
+)

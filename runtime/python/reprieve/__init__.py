@@ -1,0 +1,37 @@
+"""Checkpoint and resume for training jobs, with no step lost. docs/python.md is the manual."""
+
+from _reprieve import (
+    VERSION,
+    DamagedError,
+    Error,
+    FetchTimeout,
+    MismatchError,
+    OwnedError,
+    PeerError,
+    SettingError,
+    Stopped,
+    StorageError,
+    UsageError,
+)
+
+from reprieve._load import Checkpoint, checkpoints, load
+from reprieve._run import Run, Save
+
+__version__ = VERSION
+__all__ = [
+    "Checkpoint",
+    "DamagedError",
+    "Error",
+    "FetchTimeout",
+    "MismatchError",
+    "OwnedError",
+    "PeerError",
+    "Run",
+    "Save",
+    "SettingError",
+    "Stopped",
+    "StorageError",
+    "UsageError",
+    "checkpoints",
+    "load",
+]

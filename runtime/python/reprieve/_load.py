@@ -1,0 +1,76 @@
+"""Reading checkpoints with no run."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import _reprieve
+from _reprieve import MismatchError, UsageError
+
+from reprieve._snapshot import RESERVED, read_tree
+from reprieve._tree import Decoder, children
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    """If its manifest is damaged, only `path` and `damage` are known."""
+
+    path: Path
+    step: int | None = None
+    tag: str | None = None
+    time: float | None = None  # seconds since 1970
+    world_size: int | None = None
+    size: int | None = None  # bytes
+    finished: bool = False
+    reasons: str | None = None
+    damage: str | None = None
+
+
+def checkpoints(directory: str | os.PathLike[str]) -> list[Checkpoint]:
+    """The checkpoints in a run directory, newest first."""
+    found = []
+    for facts in json.loads(_reprieve.list_json(os.fsencode(directory))):
+        if "time_ms" in facts:
+            facts["time"] = facts.pop("time_ms") / 1000
+        found.append(Checkpoint(Path(directory, facts.pop("name")), **facts))
+    return found
+
+
+def load(
+    directory: str | os.PathLike[str],
+    *,
+    step: int | None = None,
+    tag: str | None = None,
+    only: str | Iterable[str] | None = None,
+    rank: int = 0,
+) -> dict[str, Any]:
+    """The state in the newest whole checkpoint with that step and tag, with tensors on the CPU.
+
+    Sharded tensors come whole, and what each rank has of its own is that of `rank`. Beside the
+    state's names, "reprieve" has the step, the values and the config. `only` picks among those.
+    """
+    if rank < 0 or (step or 0) < 0:
+        raise UsageError("load: step and rank cannot be negative")
+    names = [only] if isinstance(only, str) else None if only is None else list(only)
+    loaded: dict[str, Any] = {}
+
+    def read(checkpoint: object, saved_step: int, world_size: int) -> None:
+        tree = read_tree(checkpoint, rank)
+        own = ["dict", ["step", "values", "config"], [saved_step, tree["values"], tree["config"]]]
+        whole = ["dict", [*tree["state"][1], RESERVED], [*tree["state"][2], own]]
+        if names is not None:
+            nodes = children(whole) or {}
+            if missing := [name for name in names if name not in nodes]:
+                raise MismatchError(f"the checkpoint has no {missing[0]!r}, only {[*nodes]!r:.400}")
+            whole = ["dict", names, [nodes[name] for name in names]]
+        decoder = Decoder(checkpoint, rank)
+        decoder.on_cpu = True
+        loaded.clear()
+        loaded.update(decoder.decode(whole))
+        decoder.read()
+
+    _reprieve.load(os.fsencode(directory), -1 if step is None else step, tag, read)
+    return loaded

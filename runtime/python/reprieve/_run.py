@@ -1,0 +1,281 @@
+"""The run, as a training loop sees it."""
+
+import contextlib
+import datetime
+import enum
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Literal, Self, TypeVar, overload
+
+import _reprieve
+from _reprieve import MismatchError, Stopped, UsageError
+
+from reprieve import _generators
+from reprieve._batches import Batches
+from reprieve._epochs import Epochs
+from reprieve._hooks import Hooks
+from reprieve._snapshot import Contents, Restore
+
+Batch = TypeVar("Batch")
+Hook = TypeVar("Hook", bound=Callable[[], object])
+
+
+def _text(value: object) -> str:
+    """A setting's value as the runtime reads it."""
+    if isinstance(value, datetime.timedelta):
+        value = value.total_seconds()
+    if isinstance(value, float):
+        return f"{value:f}".rstrip("0").rstrip(".")
+    if isinstance(value, list | tuple | set | frozenset):
+        return ",".join(map(_text, value)) or "none"
+    if value is False:
+        return "off"
+    return value.name if isinstance(value, enum.Enum) else str(value)
+
+
+def _names(given: str | Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+def _torch_ranks() -> dict[str, int]:
+    dist = sys.modules.get("torch.distributed")
+    if dist and dist.is_available() and dist.is_initialized():
+        return {"rank": dist.get_rank(), "world_size": dist.get_world_size()}
+    return {}
+
+
+class Save:
+    """A save whose state has been copied."""
+
+    def __init__(self, run: "Run", deferred: bool) -> None:
+        self._run = run
+        self._deferred_in = run.epoch if deferred else None
+
+    def wait(self) -> None:
+        """Returns once all saves begun so far are durable, and raises if the last one failed."""
+        if self._deferred_in == self._run.epoch:
+            raise UsageError(
+                "wait: the state has changed since this epoch's last step, so the save begins "
+                "when the epoch ends; save right after the loop over batches"
+            )
+        if self._run._is_open:
+            _reprieve.wait()
+
+
+class Run:
+    """Entering restores the newest whole checkpoint, and leaving normally saves.
+
+    docs/python.md describes the arguments, and docs/settings.md the settings.
+    """
+
+    directory: Path
+    rank: int
+    world_size: int
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        state: Mapping[str, Any] | None = None,
+        *,
+        config: object = None,
+        allow_change: str | Iterable[str] = (),
+        replicated: str | Iterable[str] = (),
+        on_save: Callable[[int, str], object] | None = None,
+        on_stop: Callable[[], object] | None = None,
+        completed: int | None = None,
+        **settings: object,
+    ) -> None:
+        if not isinstance(state, Mapping | None):
+            raise UsageError('state is a dict of names, such as {"model": model}')
+        self._pattern = os.fsencode(directory)
+        self._settings = {key: value for key, value in settings.items() if value is not None}
+        self._contents = Contents(
+            {} if state is None else state, config, _names(allow_change), _names(replicated)
+        )
+        self._hooks = Hooks(self._contents, on_save)
+        if on_stop:
+            self.on_stop(on_stop)
+        self._epochs = Epochs(self._hooks)
+        self._given_step = completed
+        self._is_open = False
+        self._completed = completed or 0
+        self._restored_step = 0
+        self.resumed = False
+
+    def __enter__(self) -> Self:
+        if self._is_open:
+            raise UsageError("this run is open already")
+        settings = self._settings
+        if not settings.keys() & {"rank", "world_size"}:
+            settings = _torch_ranks() | settings
+        words = tuple(f"{key}={_text(value)}" for key, value in settings.items())
+        _reprieve.open(self._pattern, words, self._hooks)
+        self._is_open = True
+        try:
+            self._restore()
+        except BaseException as error:
+            # A requeue would only meet the same mismatch again.
+            self._close("quit" if isinstance(error, MismatchError) else _way_out(error))
+            raise
+        self._batches = Batches(self._contents.loaders, resumed=self._restored_step > 0)
+        return self
+
+    def _restore(self) -> None:
+        directory, self.rank, self.world_size, _ = _reprieve.facts()
+        self.directory = Path(directory)
+        restore = Restore(self._contents, self.rank, self.world_size)
+        _reprieve.restore(restore.read, self._given_step)
+        restore.apply()
+        self._restored_step = _reprieve.completed()
+        self.resumed = _reprieve.facts()[3] or self._restored_step > 0
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if not self._is_open:
+            return
+        try:
+            if error is None and self._epochs.is_in_tail():
+                self._epochs.end(save=True)
+        except BaseException as failure:
+            error = failure
+            raise
+        finally:
+            self._close("save" if error is None else _way_out(error))
+
+    def _close(self, how: Literal["save", "quit", "abandon"]) -> None:
+        self._completed = _reprieve.completed()
+        self._is_open = False
+        self._batches = Batches([], resumed=False)
+        self._epochs.leave()
+        _reprieve.close(how)
+
+    def _require_open(self, call: str) -> None:
+        if not self._is_open:
+            raise UsageError(f"{call}: the run is not open; use it inside `with`")
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """Saved and restored with the state, for values that get rebound."""
+        return self._contents.values
+
+    @property
+    def completed(self) -> int:
+        """Steps completed, over all restarts."""
+        return (
+            _reprieve.completed() if self._is_open else max(self._completed, self._hooks.saved_step)
+        )
+
+    @property
+    def epoch(self) -> int:
+        """Epochs that epochs() has completed."""
+        return self._contents.epoch
+
+    @property
+    def finished(self) -> bool:
+        """Whether finish() has been called, in this run or before a restart."""
+        return self._is_open and _reprieve.finished()
+
+    @property
+    def stop_pending(self) -> bool:
+        """True once a stop is on its way. Ranks may learn that at different times."""
+        return self._is_open and _reprieve.stop_pending()
+
+    def step(self) -> None:
+        """Ends a step. At a stop, it commits, runs the hooks and raises Stopped."""
+        if not self._is_open:
+            self._require_open("step")
+        _reprieve.step()
+
+    @overload
+    def steps(self, total: int) -> Iterator[int]: ...
+    @overload
+    def steps(self, total: int, loader: Iterable[Batch]) -> Iterator[tuple[int, Batch]]: ...
+    def steps(self, total: int, loader: Iterable[Any] | None = None) -> Iterator[Any]:
+        """The steps still to do, each with a batch if there is a loader."""
+        self._require_open("steps")
+        total = int(total)  # people write 1e6
+        batch_for = None if loader is None else self._batches.source_for(loader)
+        if total >= self._restored_step:
+            self._rewind_generators()
+        steps = iter(functools.partial(_reprieve.next, total), None)
+        return steps if batch_for is None else ((step, batch_for(step)) for step in steps)
+
+    def _rewind_generators(self) -> None:
+        """Undoes what the program drew between entering and its loop, as it did the first time."""
+        restored, self._contents.generators = self._contents.generators, None
+        if restored and self.completed == self._restored_step:
+            _generators.put(restored)
+
+    def epochs(self, total: int) -> Iterator[int]:
+        """The epochs still to do, from the interrupted one. Call step() after each step."""
+        self._require_open("epochs")
+        if total >= self.epoch:
+            self._rewind_generators()
+        return self._epochs.iterate(total)
+
+    def save(self, tag: str | None = None) -> Save:
+        """Saves on all ranks, and returns once the state may change again.
+
+        With no tag, call it right after step(). A tagged save may be made anywhere; it is kept,
+        and never resumed from.
+        """
+        self._require_open("save")
+        with (
+            self._epochs.resume_point() if tag is None else contextlib.nullcontext(True) as possible
+        ):
+            if possible:
+                _reprieve.save(tag)
+        return Save(self, deferred=not possible)
+
+    @contextlib.contextmanager
+    def phase(
+        self,
+        name: str,
+        *,
+        timeout: str | float | datetime.timedelta | None = None,
+        save: bool = True,
+    ) -> Iterator[None]:
+        """Long work with no steps. It saves first, on all ranks, unless `save` is false."""
+        self._require_open("phase")
+        with self._epochs.resume_point() if save else contextlib.nullcontext(False) as possible:
+            _reprieve.phase(name, None if timeout is None else _text(timeout), possible)
+        try:
+            yield
+        finally:
+            _reprieve.end_phase()
+
+    def finish(self) -> None:
+        """Saves on all ranks and records an early end, so that a restart does nothing."""
+        self._require_open("finish")
+        if self._epochs.is_in_tail():
+            self._epochs.end(save=False)
+        _reprieve.finish()
+
+    def request_save(self) -> None:
+        """Has all ranks save at a coming step. Any one rank may ask, from any thread."""
+        self._require_open("request_save")
+        _reprieve.request(False)
+
+    def request_stop(self) -> None:
+        """The same, and then they raise Stopped. The job is not requeued."""
+        self._require_open("request_stop")
+        _reprieve.request(True)
+
+    def on_stop(self, hook: Hook) -> Hook:
+        """Adds a hook that runs once at a stop, after the commit. Serves as a decorator."""
+        self._hooks.on_stop.append(hook)
+        return hook
+
+
+def _way_out(error: BaseException) -> Literal["quit", "abandon"]:
+    """Only a failure may get the job requeued."""
+    wished = isinstance(error, SystemExit) and not error.code
+    return "quit" if wished or isinstance(error, KeyboardInterrupt | Stopped) else "abandon"

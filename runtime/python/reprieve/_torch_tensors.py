@@ -1,0 +1,192 @@
+"""torch's tensors, distributed or not, in a tree."""
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from _reprieve import MismatchError
+
+from reprieve._tree import U8, Decoder, Encoder, Like, Node, covers, unsavable
+
+if TYPE_CHECKING:
+    from _reprieve import Sharing
+
+# In the order of reprieve_dtype.
+_DTYPES = (
+    *(torch.bool, torch.uint8, torch.int8, torch.uint16, torch.int16, torch.uint32, torch.int32),
+    *(torch.uint64, torch.int64, torch.float8_e4m3fn, torch.float8_e5m2, torch.float16),
+    *(torch.bfloat16, torch.float32, torch.float64),
+)
+_CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
+_Tensor = torch.Tensor
+
+
+def is_distributed(value: object) -> bool:
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(value, module.DTensor)
+
+
+def _dtype_named(name: str) -> torch.dtype:
+    dtype = vars(torch).get(name)
+    if not isinstance(dtype, torch.dtype):
+        raise MismatchError(f"the checkpoint holds the type {name}, which this torch lacks")
+    return dtype
+
+
+def _name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _is_ready(tensor: torch.Tensor) -> bool:
+    """Whether its memory is just what the file holds."""
+    return tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg()
+
+
+def _local_part(tensor: Any, path: str) -> tuple[torch.Tensor, "Sharing"]:
+    mesh, copy, copies = tensor.device_mesh, 0, 1
+    coordinate = mesh.get_coordinate()
+    if coordinate is None or any(placement.is_partial() for placement in tensor.placements):
+        raise unsavable(path, "it is a partial sum, or on other ranks; redistribute it")
+    for axis, placement in enumerate(tensor.placements):
+        if placement.is_replicate():
+            copy, copies = copy * mesh.size(axis) + coordinate[axis], copies * mesh.size(axis)
+    (chunk,) = tensor.__create_chunk_list__()
+    local = tensor.detach().to_local()
+    # An empty part may be given any place at all.
+    offsets = tuple(chunk.offsets) if local.numel() else (0,) * tensor.ndim
+    return local.reshape(chunk.sizes), (tuple(tensor.shape), offsets, copy, copies)
+
+
+def _stored_form(
+    tensor: torch.Tensor, sharing: "Sharing"
+) -> tuple[int, int, tuple[int, ...], "Sharing"]:
+    """A type that safetensors lacks is stored as bytes, along one more axis."""
+    if tensor.dtype in _CODES:
+        return tensor.data_ptr(), _CODES[tensor.dtype], tensor.shape, sharing
+    if isinstance(sharing, tuple):
+        sharing = ((*sharing[0], tensor.itemsize), (*sharing[1], 0), sharing[2], sharing[3])
+    return tensor.data_ptr(), U8, (*tensor.shape, tensor.itemsize), sharing
+
+
+def _check_dense(tensor: torch.Tensor, path: str) -> None:
+    if type(tensor) not in (_Tensor, torch.nn.Parameter):
+        raise unsavable(path, f"it holds a {type(tensor).__name__}; use a plain tensor")
+    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+        raise unsavable(path, "it is sparse, quantized or nested; use dense tensors")
+    if tensor.is_meta:
+        raise unsavable(path, "it is on the meta device; materialize it first")
+
+
+def _encode_any(encoder: Encoder, tensor: Any, path: str) -> Node:
+    facts: dict[str, Any] = {}
+    if isinstance(tensor, torch.nn.Parameter):
+        facts["requires_grad"] = tensor.requires_grad
+    if is_distributed(tensor):
+        facts["shards"] = [getattr(placement, "dim", None) for placement in tensor.placements]
+        tensor, sharing = _local_part(tensor, path)
+    _check_dense(tensor, path)
+    if "shards" not in facts:
+        sharing = tensor.data_ptr() in encoder.replicated_addresses or covers(
+            encoder.replicated_names, path
+        )
+    if tensor.dtype not in _CODES:
+        facts["dtype"] = _name_of(tensor.dtype)
+    if not tensor.is_cpu:
+        facts["device"] = tensor.device.type
+    staged = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    name = encoder.name_for(path)
+    encoder.alive += (tensor, staged)
+    encoder.tensors.append((name, *_stored_form(staged, sharing)))
+    return ["torch.Tensor", name, bool(sharing), *([facts] if facts else [])]
+
+
+def _encode_tensor(encoder: Encoder, tensor: torch.Tensor, path: str) -> Node:
+    """The usual case, in as few calls as can be."""
+    try:
+        code, address, shape = _CODES[tensor.dtype], tensor.data_ptr(), tensor.shape
+        usual = _is_ready(tensor)
+    except (KeyError, RuntimeError):
+        usual = False
+    if not usual:
+        return _encode_any(encoder, tensor, path)
+    name = encoder.name_for(path)
+    declared = encoder.replicated_names
+    shared = address in encoder.replicated_addresses or bool(declared and covers(declared, path))
+    encoder.alive.append(tensor)
+    encoder.tensors.append((name, address, code, shape, shared))
+    return ["torch.Tensor", name, shared]
+
+
+def encoder_for(kind: type) -> Callable[[Encoder, Any, str], Node] | None:
+    if issubclass(kind, _Tensor):
+        return _encode_tensor if kind is _Tensor else _encode_any
+    others: dict[type, Callable[[Encoder, Any, str], Node]] = {
+        torch.Size: lambda encoder, size, path: ["torch.Size", list(size)],
+        torch.dtype: lambda encoder, dtype, path: ["torch.dtype", _name_of(dtype)],
+        torch.device: lambda encoder, device, path: ["torch.device", str(device)],
+    }
+    return others.get(kind)
+
+
+def _allocate(decoder: Decoder, name: str, facts: dict[str, Any], pattern: Any) -> torch.Tensor:
+    code, shape = decoder.describe(name)
+    tensor: torch.Tensor
+    dtype = _DTYPES[code]
+    if "dtype" in facts:
+        dtype, shape = _dtype_named(facts["dtype"]), shape[:-1]
+    if is_distributed(pattern) and (pattern.shape == shape and shape or "shards" in facts):
+        from torch.distributed.tensor import Replicate, Shard, empty
+
+        placements = pattern.placements
+        if pattern.shape != shape:
+            placements = [Replicate() if dim is None else Shard(dim) for dim in facts["shards"]]
+        tensor = empty(shape, dtype=dtype, device_mesh=pattern.device_mesh, placements=placements)
+    else:
+        device = facts.get("device", "cpu")
+        accelerator = device != "cpu" and torch.accelerator.current_accelerator(True)
+        usable = accelerator and accelerator.type == device and not decoder.on_cpu
+        tensor = torch.empty(shape, dtype=dtype, device=device if usable else "cpu")
+    if "requires_grad" in facts:
+        return torch.nn.Parameter(tensor, facts["requires_grad"])
+    return tensor
+
+
+def _want_any(decoder: Decoder, name: str, facts: dict[str, Any], tensor: torch.Tensor) -> None:
+    stored = facts.get("dtype") or _name_of(_DTYPES[decoder.describe(name)[0]])
+    if stored != _name_of(tensor.dtype):
+        raise MismatchError(
+            f'"{name}" has type {stored} in the checkpoint and {tensor.dtype} in the program'
+        )
+    local, sharing = _local_part(tensor, name) if is_distributed(tensor) else (tensor, False)
+    _check_dense(local, name)
+    staged = local
+    if not _is_ready(local) or local.is_conj():
+        staged = torch.empty(local.shape, dtype=local.dtype, device="cpu")
+        # Elements that share memory cannot be written to, so take one of each.
+        one = tuple(slice(None) if stride else slice(1) for stride in local.stride())
+        decoder.after_read.append(lambda: local.detach()[one].copy_(staged[one]))
+    decoder.alive.append(staged)
+    decoder.tensors.append((name, *_stored_form(staged, sharing)))
+
+
+def _decode_tensor(decoder: Decoder, node: Node, into: Any, path: str) -> torch.Tensor:
+    facts = node[3] if len(node) > 3 else {}
+    tensor = into
+    if not isinstance(into, _Tensor):
+        tensor = _allocate(decoder, node[1], facts, into.pattern if type(into) is Like else None)
+    usual = type(tensor) is _Tensor and not facts and tensor.layout == torch.strided
+    if usual and (code := _CODES.get(tensor.dtype)) is not None and _is_ready(tensor):
+        decoder.alive.append(tensor)
+        decoder.tensors.append((node[1], tensor.data_ptr(), code, tensor.shape, False))
+    else:
+        _want_any(decoder, node[1], facts, tensor)
+    return tensor  # type: ignore[no-any-return]
+
+
+DECODERS: dict[str, Callable[[Decoder, Node, Any, str], Any]] = {
+    "torch.Tensor": _decode_tensor,
+    "torch.Size": lambda decoder, node, into, path: torch.Size(node[1]),
+    "torch.dtype": lambda decoder, node, into, path: _dtype_named(node[1]),
+    "torch.device": lambda decoder, node, into, path: torch.device(node[1]),
+}
