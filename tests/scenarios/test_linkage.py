@@ -15,7 +15,9 @@ def test_the_library_exports_its_header_and_nothing_else():
     )
     # The names of symbol versions are listed too, and can clash with nothing.
     functions = set(re.findall(r"^(?!REPRIEVE_)\w+", exported, re.MULTILINE))
-    assert functions == set(re.findall(r"\b(reprieve_\w+)\(", HEADER.read_text()))
+    assert functions == set(
+        re.findall(r"^(?!typedef)\w.*?\b(reprieve_\w+)\(", HEADER.read_text(), re.M)
+    )
 
 
 def test_the_plugin_links_only_libc():
