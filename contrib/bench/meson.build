@@ -1,2 +1,2 @@
-executable('bench-store', 'store.c', dependencies: [libreprieve, threads])
+shared_module('bare', 'bare.c', dependencies: threads)
 executable('bench-agreement', 'agreement.c', dependencies: runtime)

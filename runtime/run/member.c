@@ -40,6 +40,14 @@ static void tell_warden_end(rp_member *member, rp_outcome outcome, uint32_t reas
     member->warden_expects_end = false;
 }
 
+/* The step that is under way may outlast the job, which must not be requeued then. */
+static void tell_warden_of_stop(rp_member *member, uint32_t reasons)
+{
+    if (reasons & RP_STOP && member->warden_expects_end)
+        rp_wire_send(member->warden,
+                     &(rp_wire_message){.verb = RP_WIRE_NOTICE, .reasons = RP_STOP});
+}
+
 static void on_over(rp_member *member, const rp_message *over)
 {
     if (is_over(member))
@@ -88,6 +96,7 @@ static void on_message(rp_member *member, const rp_message *message)
         member->asked = false;
         member->stop_ordered = message->reasons & RP_STOP_REASONS;
         *(member->stop_ordered ? &member->stop_order : &member->save_order) = *message;
+        tell_warden_of_stop(member, message->reasons);
         break;
     case RP_GO_ON:
         member->asked = false;
@@ -183,6 +192,7 @@ static void *serve(void *argument)
             read_link(member);
         if (member->channel && unsent) {
             send_message(member, &(rp_message){.kind = RP_NOTICE, .reasons = unsent});
+            tell_warden_of_stop(member, unsent);
             stops_sent |= unsent & RP_STOP_REASONS;
             unsent = 0;
         }

@@ -27,7 +27,7 @@ typedef enum {
 
     /* From the warden. */
     RP_WIRE_WELCOME, /* job, and the settings merged and clamped */
-    RP_WIRE_NOTICE,  /* reasons: save and stop */
+    RP_WIRE_NOTICE,  /* reasons: save and stop. From the runtime: its user has said so */
     RP_WIRE_RELEASE, /* answers rank 0's END of a stop: the requeue is issued, or will not be */
 
     /* From `reprieve run`, in place of HELLO: its settings hold for its descendants. */

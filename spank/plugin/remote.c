@@ -11,7 +11,6 @@
 
 #define BATCH_STEP 0xfffffffbU
 #define EXTERN_STEP 0xfffffffcU
-#define VARIABLES_MAX 64
 
 static bool starts_with(const char *text, const char *prefix)
 {
@@ -34,21 +33,28 @@ static bool warden_needs(const char *variable, bool is_script)
     return !is_script && starts_with(variable, "SLURM_STEP_ID=");
 }
 
-static void choose_environment(spank_t spank, bool is_script, char *chosen[VARIABLES_MAX])
+/* NULL if memory is short. The caller frees the array. */
+static char **choose_environment(spank_t spank, bool is_script)
 {
+    char **all = NULL;
+    spank_get_item(spank, S_JOB_ENV, &all);
     size_t count = 0;
+    while (all && all[count])
+        count++;
+    char **chosen = calloc(count + 2, sizeof *chosen);
+    if (!chosen)
+        return NULL;
+    count = 0;
     /* The daemon's configuration, which leads to the controller that runs this job. */
     static char configuration[PATH_MAX + 16];
     const char *path = getenv("SLURM_CONF");
     if (path && RP_FORMAT(configuration, "SLURM_CONF=%s", path))
         chosen[count++] = configuration;
 
-    char **all = NULL;
-    spank_get_item(spank, S_JOB_ENV, &all);
-    for (; all && *all && count < VARIABLES_MAX - 1; all++)
+    for (; all && *all; all++)
         if (warden_needs(*all, is_script))
             chosen[count++] = *all;
-    chosen[count] = NULL;
+    return chosen;
 }
 
 static void export(void *spank, const char *name, const char *value, bool overwrite)
@@ -58,15 +64,16 @@ static void export(void *spank, const char *name, const char *value, bool overwr
 
 static reprieve_status launch(const rp_plugin *plugin, spank_t spank, bool is_script)
 {
-    char *environment[VARIABLES_MAX];
-    choose_environment(spank, is_script, environment);
+    char **environment = choose_environment(spank, is_script);
+    if (!environment)
+        return rp_fail_memory();
     char job[24] = "";
     spank_getenv(spank, "SLURM_JOB_ID", job, sizeof job);
     char flags[RP_SETTINGS_TEXT_MAX];
     rp_settings settings = plugin->site;
     rp_settings_encode(&plugin->flags, flags);
     rp_settings_merge(&settings, flags);
-    return rp_launch(&(rp_launch_plan){
+    reprieve_status status = rp_launch(&(rp_launch_plan){
         .warden = plugin->warden,
         .scontrol = plugin->scontrol,
         .environment = environment,
@@ -76,6 +83,8 @@ static reprieve_status launch(const rp_plugin *plugin, spank_t spank, bool is_sc
         .export = export,
         .context = spank,
     });
+    free(environment);
+    return status;
 }
 
 int rp_remote_task_init(rp_plugin *plugin, spank_t spank)

@@ -153,6 +153,10 @@ static void hear_rank(rp_warden *warden, rp_peer *peer, rp_wire_message *message
             join_script(warden);
             tell_script_of_run(warden);
         }
+    } else if (message->verb == RP_WIRE_NOTICE) {
+        rp_wire_message stop = {.verb = RP_WIRE_NOTICE, .reasons = message->reasons & RP_STOP};
+        rp_policy_told(&warden->policy, rp_now_ms(), stop.reasons);
+        rp_peers_tell(warden, RP_PEER_SCRIPT, &stop);
     } else if (message->verb == RP_WIRE_END) {
         end_rank(warden, peer, message->outcome, message->reasons);
     }
@@ -179,7 +183,7 @@ static bool hear_step(rp_warden *warden, rp_peer *peer, const rp_wire_message *m
         peer->kind = RP_PEER_STEP;
         rp_policy_step_ended(policy, message->outcome);
     } else if (message->verb == RP_WIRE_NOTICE) {
-        rp_policy_told(policy, rp_now_ms(), message->reasons & RP_PREEMPT);
+        rp_policy_told(policy, rp_now_ms(), message->reasons & (RP_PREEMPT | RP_STOP));
     }
     return true;
 }

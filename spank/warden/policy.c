@@ -219,8 +219,7 @@ void rp_policy_told(rp_policy *policy, int64_t now_ms, uint32_t reasons)
 {
     if (reasons & RP_PREEMPT)
         rp_decision_refresh(policy, now_ms);
-    if (policy->ranks)
-        policy->known.reasons |= reasons & (RP_SIGNAL | RP_TERM);
+    policy->known.reasons |= reasons & (policy->ranks ? RP_STOP | RP_SIGNAL | RP_TERM : RP_STOP);
 }
 
 /* The task has ended with no run stopped or failed. Slurm may still be behind that. */

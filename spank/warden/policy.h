@@ -108,7 +108,7 @@ void rp_policy_rank_ended(rp_policy *policy, int64_t now_ms, int64_t rank, bool 
 /* In the batch script's warden: a step has opened a run, or is done with it. */
 void rp_policy_step_opened(rp_policy *policy);
 void rp_policy_step_ended(rp_policy *policy, rp_outcome outcome);
-/* From the script's warden to a step's, or the other way. */
+/* From the script's warden to a step's, or the other way; or from a rank. */
 void rp_policy_told(rp_policy *policy, int64_t now_ms, uint32_t reasons);
 
 /* `facts` is NULL if the query failed. */

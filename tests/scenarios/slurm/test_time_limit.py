@@ -123,3 +123,23 @@ def test_a_job_that_never_opens_its_run_gets_one_more_try(cluster, training):
     job.end_in(25)
     job.await_output("will not be requeued: its time ran out before it opened a run")
     assert job.restarts == 1
+
+
+def test_a_stop_that_is_stuck_in_a_step_is_not_requeued_at_the_limit(cluster, training):
+    gate = training.gate()
+    line = training.line("--at", "mid:3=request:stop", "--at", f"mid:3=hold:{gate}")
+    job = cluster.submit(f"srun {line}", "--time=60", "--reprieve-lead=20s")
+    job.await_output("all ranks will save and stop")
+    job.end_in(18)
+    job.await_output("will not be requeued")
+    gate.unlink()
+    assert job.end()[1] == 0
+    training.assert_saved()
+
+
+def test_a_crowded_environment_does_not_hide_the_job(cluster, training):
+    crowd = {f"REPRIEVE_SPARE_{index}": "1" for index in range(200)}
+    job = cluster.submit(f"srun {training.line()}", "--reprieve", "--time=60", env=crowd)
+    training.await_run()
+    job.signal("USR1")
+    training.assert_completes(job)
