@@ -5,6 +5,7 @@
 static reprieve_run *run;
 static reprieve_run *closing; /* its last save still runs hooks, but no other thread may see it */
 static PyObject *hooks;
+static PyObject *collected; /* owns the memory that the last hook registered */
 static unsigned long training_thread;
 static int calls_under_way;
 
@@ -34,7 +35,8 @@ static PyThreadState *begin_call(void)
 static PyObject *end_call(PyThreadState *state, reprieve_status status)
 {
     PyEval_RestoreThread(state);
-    calls_under_way--;
+    if (!--calls_under_way)
+        Py_CLEAR(collected);
     return rp_py_result(status);
 }
 
@@ -56,7 +58,11 @@ static reprieve_status call_hook(const char *name, const char *text)
 
 static reprieve_status on_collect(void *Py_UNUSED(argument))
 {
-    return call_hook("collect", NULL);
+    PyGILState_STATE lock = PyGILState_Ensure();
+    Py_XSETREF(collected, PyObject_CallMethod(hooks, "collect", NULL));
+    reprieve_status status = rp_py_hook_status(Py_XNewRef(collected));
+    PyGILState_Release(lock);
+    return status;
 }
 
 static reprieve_status on_save(void *Py_UNUSED(argument), const char *reasons)
@@ -220,6 +226,7 @@ static PyObject *py_close(PyObject *Py_UNUSED(module), PyObject *arguments)
     PyEval_RestoreThread(state);
     calls_under_way--;
     closing = NULL;
+    Py_CLEAR(collected);
     Py_CLEAR(hooks);
     return rp_py_result(status);
 }

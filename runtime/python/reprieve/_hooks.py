@@ -9,6 +9,7 @@ import _reprieve
 from _reprieve import StorageError
 
 from reprieve._snapshot import Contents, Snapshot
+from reprieve._tree import no_collections
 
 
 class Hooks:
@@ -18,12 +19,11 @@ class Hooks:
         self.on_stop: list[Callable[[], object]] = []
         self.earlier: Snapshot | None = None  # to be saved instead of the state as it is now
         self.saved_step = 0
-        self._registered: Snapshot | None = None
 
-    def collect(self) -> None:
-        self._registered = None  # its staged copies make room for the new ones
-        self._registered = self.earlier or self.contents.snapshot()
-        self._registered.register()
+    @no_collections()
+    def collect(self) -> object:
+        """Gives what owns the registered memory."""
+        return (self.earlier or self.contents.snapshot()).register()
 
     def save(self, reasons: str) -> None:
         self.saved_step = _reprieve.completed()

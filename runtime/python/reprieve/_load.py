@@ -11,7 +11,7 @@ import _reprieve
 from _reprieve import MismatchError, UsageError
 
 from reprieve._snapshot import RESERVED, read_tree
-from reprieve._tree import Decoder, children
+from reprieve._tree import Decoder, children, no_collections
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +57,7 @@ def load(
     names = [only] if isinstance(only, str) else None if only is None else list(only)
     loaded: dict[str, Any] = {}
 
+    @no_collections()
     def read(checkpoint: object, saved_step: int, world_size: int) -> None:
         tree = read_tree(checkpoint, rank)
         own = ["dict", ["step", "values", "config"], [saved_step, tree["values"], tree["config"]]]

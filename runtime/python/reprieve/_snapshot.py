@@ -10,7 +10,7 @@ from _reprieve import Error, MismatchError, UsageError
 from reprieve import _generators, _resize
 from reprieve._changes import Changes, plain_config
 from reprieve._entries import Entry, Group, Loader
-from reprieve._tree import U8, Decoder, Encoder, covers, unsavable
+from reprieve._tree import U8, Decoder, Encoder, covers, no_collections, unsavable
 
 RESERVED = "reprieve"
 TREE = "reprieve.tree"
@@ -45,8 +45,10 @@ class Snapshot:
         self._encoder = encoder
         self._versions: list[int] = []
 
-    def register(self) -> None:
-        _reprieve.register(self._encoder.tensors)
+    def register(self) -> object:
+        tensors = self._encoder.tensors
+        _reprieve.register(tensors)
+        return self._encoder.alive, [tensor[1] for tensor in tensors]
 
     def _current_versions(self) -> list[int]:
         return [tensor._version for tensor in self._encoder.alive if not tensor.is_inference()]
@@ -120,6 +122,7 @@ class Restore:
         self._destination = contents.root.destination()
         self.apply: Callable[[], None] = lambda: None
 
+    @no_collections()
     def read(self, checkpoint: object, step: int, world_size: int) -> None:
         contents = self._contents
         self.apply = lambda: None

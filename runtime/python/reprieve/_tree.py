@@ -4,10 +4,12 @@ Only the types named here are ever built, so loading runs no stored code.
 """
 
 import collections
+import contextlib
+import gc
 import math
 import pathlib
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import _reprieve
@@ -52,6 +54,19 @@ class Like:
 
     def get(self, key: Any) -> "Like":
         return Like(self.pattern.get(key)) if isinstance(self.pattern, dict) else self
+
+
+@contextlib.contextmanager
+def no_collections() -> Iterator[None]:
+    """A large tree's short-lived nodes would set off a full collection, which with torch loaded
+    takes several times as long as the save."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def covers(names: Iterable[str], path: str) -> bool:
