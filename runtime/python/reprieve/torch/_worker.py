@@ -1,0 +1,150 @@
+"""One worker process, as the trainer sees it.
+
+Each has a connection of its own, because a process killed while it writes to a shared queue takes
+the queue with it. Only helper threads touch the connection, so no worker can block the trainer.
+Torch is not told the process ids, so its SIGCHLD handler has nothing to raise.
+"""
+
+import contextlib
+import multiprocessing.connection
+import multiprocessing.resource_tracker
+import multiprocessing.util
+import os
+import pickle
+import queue
+import signal
+import socket
+import threading
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+import torch
+from torch._utils import ExceptionWrapper
+from torch.utils.data._utils.pin_memory import pin_memory
+
+from reprieve.torch._serve import SURVIVED, Begin, Reply, Setup, serve
+
+_GRACE_S = 1.0  # for a dismissed worker to finish its batch and leave
+
+
+class Worker:
+    """Starts the process. It ends with `close`, with this object, or with the interpreter."""
+
+    def __init__(self, context: Any, setup: Setup, pin_device: int | None) -> None:
+        self._connection, far_end = multiprocessing.connection.Pipe()
+        self._process: BaseProcess = context.Process(
+            target=serve, args=(far_end, setup), daemon=True
+        )
+        with far_end:
+            _start_shielded(self._process, context.get_start_method())
+        self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[Reply] = queue.SimpleQueue()
+        self._threads = [
+            threading.Thread(target=target, args=(self._connection, *arguments), daemon=True)
+            for target, *arguments in (
+                (_send, self._requests),
+                (_receive, self._replies, pin_device),
+            )
+        ]
+        self._unanswered_begins = 0
+        self.used = False
+        # This runs before multiprocessing's own exit, which would send SIGTERM and wait for ever.
+        self.close = multiprocessing.util.Finalize(
+            self, _close, (self._process, self._connection, self._requests), exitpriority=10
+        )
+
+    def begin(self, request: Begin) -> None:
+        if not self.used:
+            self.used = True
+            for thread in self._threads:
+                thread.start()
+        self._unanswered_begins += 1
+        self.send(request)
+
+    def send(self, request: Any) -> None:
+        self._requests.put(pickle.dumps(request))
+
+    def receive(self, wait_s: float) -> Reply | None:
+        """The next reply of the current pass, or None if there is none yet."""
+        try:
+            while True:
+                reply = self._replies.get(timeout=wait_s)
+                if reply.kind == "begun":
+                    self._unanswered_begins -= 1
+                elif reply.kind == "lost" or not self._unanswered_begins:
+                    return reply
+                wait_s = 0
+        except queue.Empty:
+            # A child of the worker may be holding the connection open.
+            return None if not wait_s or self._process.is_alive() else Reply("lost")
+
+    def dismiss(self) -> None:
+        """Ask it to leave, so that several can do so at once before `close` waits for each."""
+        _hang_up(self._connection)
+
+    def kill(self) -> str:
+        """End it now, and say how it ended."""
+        self._process.kill()
+        self.close()
+        code = self._process.exitcode
+        how = f"signal {-code}" if code and code < 0 else f"exit code {code}"
+        return f"(pid {self._process.pid}) died with {how}"
+
+
+def _start_shielded(process: BaseProcess, method: str) -> None:
+    """Hold back signals until the child has its handlers."""
+    if method == "spawn":
+        multiprocessing.resource_tracker.ensure_running()  # its first start unblocks SIGTERM
+    # A fork server would pass the mask on to children that are not ours.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, () if method == "forkserver" else SURVIVED)
+    try:
+        process.start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _send(connection: Connection, requests: "queue.SimpleQueue[bytes | None]") -> None:
+    with contextlib.suppress(OSError):
+        while (request := requests.get()) is not None:
+            connection.send_bytes(request)
+
+
+def _receive(
+    connection: Connection, replies: "queue.SimpleQueue[Reply]", pin_device: int | None
+) -> None:
+    if pin_device is not None:
+        torch.set_num_threads(1)  # for this thread only
+        torch.accelerator.set_device_index(pin_device)
+    with contextlib.suppress(EOFError, OSError):
+        while True:
+            replies.put(_unpack(connection.recv_bytes(), pin_device is not None))
+    replies.put(Reply("lost"))
+
+
+def _unpack(message: bytes, pin: bool) -> Reply:
+    try:
+        reply: Reply = pickle.loads(message)
+        if pin and reply.kind == "batch":
+            return reply._replace(value=pin_memory(reply.value))
+        return reply
+    except (EOFError, ConnectionError, FileNotFoundError):
+        raise  # a tensor's memory is collected from the worker, which has gone
+    except Exception:
+        return Reply("broken", ExceptionWrapper(where="while receiving a worker's batch"))
+
+
+def _hang_up(connection: Connection) -> None:
+    # Unlike closing, this reaches the worker although later forks hold copies of this end.
+    with socket.socket(fileno=os.dup(connection.fileno())) as end, contextlib.suppress(OSError):
+        end.shutdown(socket.SHUT_RDWR)
+
+
+def _close(
+    process: BaseProcess, connection: Connection, requests: "queue.SimpleQueue[bytes | None]"
+) -> None:
+    _hang_up(connection)
+    requests.put(None)
+    process.join(_GRACE_S)
+    process.kill()
+    process.join(_GRACE_S)  # bounded: a process in uninterruptible I/O outlasts SIGKILL
