@@ -9,16 +9,16 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from torch.utils import data
-from torch.utils.data import dataloader
-from torch.utils.data._utils.pin_memory import pin_memory
-from torch.utils.data.graph_settings import apply_sharding
-from torchdata.stateful_dataloader.stateful import Stateful
-
 from reprieve._fetch import WAITING, fetch
 from reprieve.torch import _generators
 from reprieve.torch._order import Order
 from reprieve.torch._reader import END, REPLAYED, Place, Reader, Recipe, Terms
+from torchdata.stateful_dataloader.stateful import Stateful
+
+from torch.utils import data
+from torch.utils.data import dataloader
+from torch.utils.data._utils.pin_memory import pin_memory
+from torch.utils.data.graph_settings import apply_sharding
 
 
 class Local:

@@ -5,12 +5,12 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-import torch
-from torch.utils import data
+from reprieve.torch import _generators
 from torchdata.stateful_dataloader.sampler import BatchSampler
 from torchdata.stateful_dataloader.stateful import Stateful
 
-from reprieve.torch import _generators
+import torch
+from torch.utils import data
 
 _NO_MORE = object()
 
@@ -42,7 +42,7 @@ class Order:
     def __init__(self, loader: data.DataLoader[Any], epoch: int | None) -> None:
         self._epoch = epoch
         self._samplers = samplers(loader)
-        self._own = own_generators(loader)
+        self._sources = [torch.default_generator, *own_generators(loader)]
         # Batching is done here, so that the sampler inside a plain BatchSampler can be reached.
         source: Any = loader._index_sampler
         self._batcher = source if type(source) in (data.BatchSampler, BatchSampler) else None
@@ -60,36 +60,36 @@ class Order:
         # Torch's samplers use only torch's generators, and the global one only at first.
         if not type(self._sampler).__module__.startswith("torch."):
             self._seeds = _generators.draw_seeds()
-        self._start = [g.get_state() for g in (torch.default_generator, *self._own)]
-        self._open()
-        self.has(0)
+        self._start = [g.get_state() for g in self._sources]
+        self._open_at_start()
 
     def resume(self, saved: dict[str, Any]) -> None:
         self._start, self._seeds, self.taken = saved["start"], saved["seeds"], saved["taken"]
         self._snapshot = self._newest = saved["sampler"]
-        with _generators.preserved(self._own):
+        with _generators.preserved(self._sources):
             if self._snapshot is not None and self.taken:
                 self._open(self._snapshot)
             else:
                 self.wind_up(self._snapshot)
-                for g, state in zip((torch.default_generator, *self._own), self._start, strict=True):
-                    g.set_state(state)
-                self._open()
+                for generator, state in zip(self._sources, self._start, strict=True):
+                    generator.set_state(state)
+                self._open_at_start()
                 for _ in range(self.taken):
-                    if self._draw() is _NO_MORE:
+                    if not self.has(0):
                         raise ValueError(
                             f"the loader's state is at batch {self.taken}, past its sampler's end"
                         )
+                    self._ahead.popleft()
             # The generators were saved as these draws had left them.
             self.has(saved["ahead"] - 1)
 
     def wind_up(self, snapshot: Any) -> None:
         """Take a sampler from its state at a pass's last batch to where that pass left it."""
         if snapshot is not None:
-            with _generators.preserved(self._own):
+            with _generators.preserved(self._sources):
                 self._open(snapshot)
                 self._draw()
-            self._newest = snapshot
+            self._snapshot = self._newest = snapshot
             set_epoch(self._samplers, self._epoch)
 
     def state_dict(self) -> dict[str, Any]:
@@ -109,6 +109,9 @@ class Order:
                 return False
             if self._stateful:
                 self._newest = copy.deepcopy({k: v.state_dict() for k, v in self._stateful.items()})
+                # A short batch ran the sampler to its end, where it may have rewound itself.
+                short = self._batcher is not None and len(indexes) < self._batcher.batch_size
+                self._newest["ended"] = short
             self._ahead.append((indexes, self._newest))
         return True
 
@@ -118,6 +121,13 @@ class Order:
     def take(self) -> None:
         self._snapshot = self._ahead.popleft()[1]
         self.taken += 1
+
+    def _open_at_start(self) -> None:
+        self._open()
+        if not self.has(0) and self._snapshot is not None:
+            # Given the state from a pass's end, many samplers first finish that pass.
+            self._open()
+            self.has(0)
 
     def _open(self, snapshot: Any = None) -> None:
         snapshot = copy.deepcopy(snapshot) or {}
@@ -131,11 +141,13 @@ class Order:
         self._stateful = {k: v for k, v in holders.items() if isinstance(v, Stateful)}
         if self._stateful:
             self._private = None  # it is not replayed
+        if "iterator" in self._stateful or not isinstance(iterator, Iterator):
+            iterator = iter(iterator.__next__, _NO_MORE)  # its `__iter__` may rewind, or be missing
         self._batches: Iterator[Any] = iterator
         if self._batcher is not None:
             size, drop_last = self._batcher.batch_size, self._batcher.drop_last
-            self._batches = iter(data.BatchSampler(_Again(iterator), size, drop_last))
-        self._exhausted = False
+            self._batches = iter(data.BatchSampler(iterator, size, drop_last))
+        self._exhausted: bool = snapshot.get("ended", False)
 
     def _draw(self) -> Any:
         if self._exhausted:
@@ -152,13 +164,3 @@ class Order:
             return function(*arguments)
         finally:
             self._private.swap()
-
-
-class _Again:
-    """Hands on an iterator that may have no `__iter__`, or one that would rewind it."""
-
-    def __init__(self, iterator: Iterator[Any]) -> None:
-        self._iterator = iterator
-
-    def __iter__(self) -> Iterator[Any]:
-        return self._iterator

@@ -5,15 +5,15 @@ import functools
 from collections import deque
 from typing import Any
 
-import torch
-from torch.utils import data
-from torch.utils.data import dataloader
-
 from reprieve._fetch import WAITING, fetch
 from reprieve.torch._order import Order
 from reprieve.torch._reader import END, REPLAYED, Place, Recipe, Terms
 from reprieve.torch._serve import Begin, Setup
 from reprieve.torch._worker import Worker
+
+import torch
+from torch.utils import data
+from torch.utils.data import dataloader
 
 
 @dataclasses.dataclass
@@ -112,7 +112,10 @@ class Pool:
         if reply.kind == "lost":
             raise TimeoutError(f"the worker {self._fire(seat)}")
         failed = reply.kind in ("broken", "error")
-        if reply.kind == "broken" or (failed and issubclass(reply.value.exc_type, TimeoutError)):
+        if failed and issubclass(reply.value.exc_type, TimeoutError):
+            self._fire(seat)
+            raise TimeoutError(reply.value.exc_msg.splitlines()[-1])  # one line for the log
+        if reply.kind == "broken":
             self._fire(seat)
             reply.value.reraise()
         # As in torch, any other error uses up its batch.

@@ -5,13 +5,13 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
+from reprieve.torch._order import set_epoch
+from torchdata.stateful_dataloader.stateful import Stateful
+
 import torch
 from torch.utils import data
 from torch.utils.data._utils import fetch as fetchers
 from torch.utils.data.graph_settings import apply_random_seed
-from torchdata.stateful_dataloader.stateful import Stateful
-
-from reprieve.torch._order import set_epoch
 
 END = object()  # in place of a batch: there are no more
 REPLAYED = object()  # in place of a batch: one that was delivered before has been read again

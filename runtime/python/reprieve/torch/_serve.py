@@ -11,13 +11,13 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
-import torch
-from torch._utils import ExceptionWrapper
-from torch.utils.data._utils import worker as torch_worker
-
 from reprieve.torch import _generators
 from reprieve.torch._order import set_epoch
 from reprieve.torch._reader import END, Place, Reader, Recipe, Terms
+
+import torch
+from torch._utils import ExceptionWrapper
+from torch.utils.data._utils import worker as torch_worker
 
 # Slurm and terminals send these to every process. What they mean is for the trainer to decide.
 SURVIVED = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)

@@ -19,11 +19,11 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+from reprieve.torch._serve import SURVIVED, Begin, Reply, Setup, serve
+
 import torch
 from torch._utils import ExceptionWrapper
 from torch.utils.data._utils.pin_memory import pin_memory
-
-from reprieve.torch._serve import SURVIVED, Begin, Reply, Setup, serve
 
 _GRACE_S = 1.0  # for a dismissed worker to finish its batch and leave
 
