@@ -228,3 +228,15 @@ def test_a_replacements_batches_go_through_pinning_too(tmp_path, monkeypatch):
     monkeypatch.setattr(_worker, "pin_memory", lambda batch: ("pinned", batch[0, 0].item()))
     loader = DataLoader(Noisy(Fault(tmp_path, die)), 4, num_workers=2, pin_memory=True)
     assert list(loader) == [("pinned", index) for index in range(0, 22, 4)]
+
+
+def test_a_batch_of_many_tensors_arrives_whole_and_leaks_no_descriptor():
+    def descriptors():
+        gc.collect()
+        return len(os.listdir("/proc/self/fd"))
+
+    before = descriptors()
+    dataset = [torch.tensor(index) for index in range(300)]
+    loader = DataLoader(dataset, 300, num_workers=1, collate_fn=list)
+    assert [list(map(int, batch)) for batch in loader] == [list(range(300))]
+    wait_for(lambda: descriptors() <= before, "the descriptors to be closed")

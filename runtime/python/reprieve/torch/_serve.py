@@ -8,12 +8,12 @@ import signal
 import threading
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
 from reprieve.torch import _generators
 from reprieve.torch._order import set_epoch
 from reprieve.torch._reader import END, Place, Reader, Recipe, Terms
+from reprieve.torch._wire import Wire
 
 import torch
 from torch._utils import ExceptionWrapper
@@ -73,7 +73,7 @@ def _die_with_parent(parent_pid: int) -> None:
 
 class _Server:
     def __init__(self, connection: Connection, setup: Setup) -> None:
-        self._connection = connection
+        self._wire = Wire(connection)
         self._setup = setup
         self._init = setup.init
         self._reader: Reader | None = None
@@ -81,9 +81,9 @@ class _Server:
 
     def run(self) -> None:
         while True:
-            request = pickle.loads(self._connection.recv_bytes())
+            request = pickle.loads(self._wire.connection.recv_bytes())
             if isinstance(request, Begin):
-                self._connection.send(Reply("begun"))
+                self._wire.send(Reply("begun"))
                 self._answer("broken", self._begin, request)
                 while self._reader is not None and self._reader.to_replay:
                     self._answer("broken", self._replay, self._reader)
@@ -93,15 +93,13 @@ class _Server:
     def _answer(self, failure: str, work: Callable[..., Reply | None], *arguments: Any) -> None:
         try:
             reply = work(*arguments)
-            if reply is None:
-                return
-            message = ForkingPickler.dumps(reply)
+            if reply is not None:
+                self._wire.send(reply)
         except Exception:
             error = ExceptionWrapper(where=f"in DataLoader worker process {self._setup.id}")
-            message = ForkingPickler.dumps(Reply(failure, error))
+            self._wire.send(Reply(failure, error))
             if failure == "broken":
                 self._reader = None
-        self._connection.send_bytes(message)
 
     def _seed(self, seed: int) -> None:
         setup = self._setup

@@ -9,17 +9,15 @@ import contextlib
 import multiprocessing.connection
 import multiprocessing.resource_tracker
 import multiprocessing.util
-import os
 import pickle
 import queue
 import signal
-import socket
 import threading
-from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
 
 from reprieve.torch._serve import SURVIVED, Begin, Reply, Setup, serve
+from reprieve.torch._wire import Wire
 
 import torch
 from torch._utils import ExceptionWrapper
@@ -32,7 +30,8 @@ class Worker:
     """Starts the process. It ends with `close`, with this object, or with the interpreter."""
 
     def __init__(self, context: Any, setup: Setup, pin_device: int | None) -> None:
-        self._connection, far_end = multiprocessing.connection.Pipe()
+        near_end, far_end = multiprocessing.connection.Pipe()
+        self._wire = Wire(near_end)
         self._process: BaseProcess = context.Process(
             target=serve, args=(far_end, setup), daemon=True
         )
@@ -41,7 +40,7 @@ class Worker:
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[Reply] = queue.SimpleQueue()
         self._threads = [
-            threading.Thread(target=target, args=(self._connection, *arguments), daemon=True)
+            threading.Thread(target=target, args=(self._wire, *arguments), daemon=True)
             for target, *arguments in (
                 (_send, self._requests),
                 (_receive, self._replies, pin_device),
@@ -51,7 +50,7 @@ class Worker:
         self.used = False
         # This runs before multiprocessing's own exit, which would send SIGTERM and wait for ever.
         self.close = multiprocessing.util.Finalize(
-            self, _close, (self._process, self._connection, self._requests), exitpriority=10
+            self, _close, (self._process, self._wire, self._requests), exitpriority=10
         )
 
     def begin(self, request: Begin) -> None:
@@ -81,7 +80,7 @@ class Worker:
 
     def dismiss(self) -> None:
         """Ask it to leave, so that several can do so at once before `close` waits for each."""
-        _hang_up(self._connection)
+        self._wire.hang_up()
 
     def kill(self) -> str:
         """End it now, and say how it ended."""
@@ -104,46 +103,32 @@ def _start_shielded(process: BaseProcess, method: str) -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _send(connection: Connection, requests: "queue.SimpleQueue[bytes | None]") -> None:
+def _send(wire: Wire, requests: "queue.SimpleQueue[bytes | None]") -> None:
     with contextlib.suppress(OSError):
         while (request := requests.get()) is not None:
-            connection.send_bytes(request)
+            wire.connection.send_bytes(request)
 
 
-def _receive(
-    connection: Connection, replies: "queue.SimpleQueue[Reply]", pin_device: int | None
-) -> None:
-    if pin_device is not None:
-        torch.set_num_threads(1)  # for this thread only
-        torch.accelerator.set_device_index(pin_device)
-    with contextlib.suppress(EOFError, OSError):
-        while True:
-            replies.put(_unpack(connection.recv_bytes(), pin_device is not None))
-    replies.put(Reply("lost"))
-
-
-def _unpack(message: bytes, pin: bool) -> Reply:
+def _receive(wire: Wire, replies: "queue.SimpleQueue[Reply]", pin_device: int | None) -> None:
     try:
-        reply: Reply = pickle.loads(message)
-        if pin and reply.kind == "batch":
-            return reply._replace(value=pin_memory(reply.value))
-        return reply
-    except (EOFError, ConnectionError, FileNotFoundError):
-        raise  # a tensor's memory is collected from the worker, which has gone
+        if pin_device is not None:
+            torch.set_num_threads(1)  # for this thread only
+            torch.accelerator.set_device_index(pin_device)
+        while True:
+            reply = wire.receive()
+            if pin_device is not None and reply.kind == "batch":
+                reply = reply._replace(value=pin_memory(reply.value))
+            replies.put(reply)
+            del reply  # the trainer decides when its memory goes
+    except EOFError:
+        replies.put(Reply("lost"))
     except Exception:
-        return Reply("broken", ExceptionWrapper(where="while receiving a worker's batch"))
+        replies.put(Reply("broken", ExceptionWrapper(where="while receiving a worker's batch")))
+        replies.put(Reply("lost"))  # the reply above may belong to a pass that was left
 
 
-def _hang_up(connection: Connection) -> None:
-    # Unlike closing, this reaches the worker although later forks hold copies of this end.
-    with socket.socket(fileno=os.dup(connection.fileno())) as end, contextlib.suppress(OSError):
-        end.shutdown(socket.SHUT_RDWR)
-
-
-def _close(
-    process: BaseProcess, connection: Connection, requests: "queue.SimpleQueue[bytes | None]"
-) -> None:
-    _hang_up(connection)
+def _close(process: BaseProcess, wire: Wire, requests: "queue.SimpleQueue[bytes | None]") -> None:
+    wire.hang_up()
     requests.put(None)
     process.join(_GRACE_S)
     process.kill()
