@@ -61,8 +61,8 @@ class Private:
 
     def swap(self) -> None:
         """Trade places with the global generators: once before that code, and once after."""
-        outer = torch.get_rng_state(), np.random.get_bit_generator(), random.getstate()
+        outer = torch.get_rng_state(), np.random.mtrand.get_bit_generator(), random.getstate()
         torch.set_rng_state(self._torch)
-        np.random.set_bit_generator(self._numpy)  # copying its state takes 40 us
+        np.random.mtrand.set_bit_generator(self._numpy)  # copying its state takes 40 us
         random.setstate(self._python)
         self._torch, self._numpy, self._python = outer

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from reprieve.torch import _order
+from reprieve.torch._borrowed import StatefulDataLoader
 from reprieve.torch._pass import Batches, Pass
-from torchdata.stateful_dataloader import StatefulDataLoader
 
 import torch
 from torch.utils import data

@@ -11,13 +11,11 @@ from typing import Any
 
 from reprieve._fetch import WAITING, fetch
 from reprieve.torch import _generators
+from reprieve.torch._borrowed import Stateful, pin_memory, world_size_and_rank
 from reprieve.torch._order import Order
 from reprieve.torch._reader import END, REPLAYED, Place, Reader, Recipe, Terms
-from torchdata.stateful_dataloader.stateful import Stateful
 
 from torch.utils import data
-from torch.utils.data import dataloader
-from torch.utils.data._utils.pin_memory import pin_memory
 from torch.utils.data.graph_settings import apply_sharding
 
 
@@ -43,7 +41,7 @@ class Local:
         self._held: list[Any] | None = None  # while the helper reads: the generators before that
         self._try = 0
         if isinstance(loader.dataset, data.IterDataPipe | data.MapDataPipe):
-            apply_sharding(loader.dataset, *dataloader._get_distributed_settings())
+            apply_sharding(loader.dataset, *world_size_and_rank())
 
     def start(self, _previous: object) -> None:
         place, dataset = self._place, self._recipe.dataset

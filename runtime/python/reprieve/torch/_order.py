@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from reprieve.torch import _generators
-from torchdata.stateful_dataloader.sampler import BatchSampler
-from torchdata.stateful_dataloader.stateful import Stateful
+from reprieve.torch._borrowed import Stateful, StatefulBatchSampler
 
 import torch
 from torch.utils import data
@@ -45,7 +44,9 @@ class Order:
         self._sources = [torch.default_generator, *own_generators(loader)]
         # Batching is done here, so that the sampler inside a plain BatchSampler can be reached.
         source: Any = loader._index_sampler
-        self._batcher = source if type(source) in (data.BatchSampler, BatchSampler) else None
+        self._batcher = (
+            source if type(source) in (data.BatchSampler, StatefulBatchSampler) else None
+        )
         self._sampler = source if self._batcher is None else source.sampler
         self._ahead: deque[tuple[Any, Any]] = deque()  # drawn, not taken: indexes and snapshot
         self._start: list[torch.Tensor] = []

@@ -6,6 +6,7 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from reprieve.torch import _generators
+from reprieve.torch._borrowed import profiling, share_seed
 from reprieve.torch._local import Local
 from reprieve.torch._order import Order
 from reprieve.torch._pool import Pool
@@ -13,7 +14,6 @@ from reprieve.torch._reader import END, Place, Terms
 
 import torch
 from torch.utils import data
-from torch.utils.data import dataloader
 
 if TYPE_CHECKING:
     from reprieve.torch._loader import DataLoader
@@ -64,7 +64,7 @@ class Pass:
         saved: dict[str, Any] | None,
     ) -> None:
         # These draws are torch's own, in its order, so that equal seeds shuffle alike.
-        pipe_seed = _share_seed(loader) if isinstance(loader.dataset, data.IterDataPipe) else None
+        pipe_seed = _pipe_seed(loader) if isinstance(loader.dataset, data.IterDataPipe) else None
         seed = torch.empty((), dtype=torch.int64).random_(generator=loader.generator)
         self._terms = Terms(int(seed), pipe_seed, epoch)
         if self._order is not None:
@@ -97,7 +97,7 @@ class Batches:
         return len(self._loader)
 
     def __next__(self) -> Any:
-        if torch.autograd._profiler_enabled():
+        if profiling():
             # Profiling tools find the time spent on data by this prefix.
             with torch.profiler.record_function("enumerate(DataLoader)#reprieve.__next__"):
                 return self._next()
@@ -146,7 +146,7 @@ def _pins(loader: data.DataLoader[Any]) -> bool:
     return loader.pin_memory
 
 
-def _share_seed(loader: data.DataLoader[Any]) -> int:
+def _pipe_seed(loader: data.DataLoader[Any]) -> int:
     distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
     group = torch.distributed.new_group(backend="gloo") if distributed else None
-    return int(dataloader._share_dist_seed(loader.generator, group))
+    return int(share_seed(loader.generator, group))

@@ -6,6 +6,7 @@ from collections import deque
 from typing import Any
 
 from reprieve._fetch import WAITING, fetch
+from reprieve.torch._borrowed import init_sharded_worker, world_size_and_rank
 from reprieve.torch._order import Order
 from reprieve.torch._reader import END, REPLAYED, Place, Recipe, Terms
 from reprieve.torch._serve import Begin, Setup
@@ -13,7 +14,6 @@ from reprieve.torch._worker import Worker
 
 import torch
 from torch.utils import data
-from torch.utils.data import dataloader
 
 
 @dataclasses.dataclass
@@ -39,11 +39,7 @@ class Pool:
         self._recipe = Recipe.of(loader)
         self._init = loader.worker_init_fn
         if isinstance(loader.dataset, data.IterDataPipe | data.MapDataPipe):
-            self._init = functools.partial(
-                dataloader._sharding_worker_init_fn,
-                self._init,
-                *dataloader._get_distributed_settings(),
-            )
+            self._init = functools.partial(init_sharded_worker, self._init, *world_size_and_rank())
         self._persistent = loader.persistent_workers
         self._prefetch = max(loader.prefetch_factor or 1, 1)
         self._pin_device = torch.accelerator.current_device_index() if pin else None

@@ -5,12 +5,11 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
+from reprieve.torch._borrowed import IterableFetcher, MapFetcher, Stateful
 from reprieve.torch._order import set_epoch
-from torchdata.stateful_dataloader.stateful import Stateful
 
 import torch
 from torch.utils import data
-from torch.utils.data._utils import fetch as fetchers
 from torch.utils.data.graph_settings import apply_random_seed
 
 END = object()  # in place of a batch: there are no more
@@ -126,7 +125,7 @@ class Reader:
 
     def _open(self) -> None:
         recipe = self._recipe
-        kind = fetchers._IterableDatasetFetcher if self._stream else fetchers._MapDatasetFetcher
+        kind = IterableFetcher if self._stream else MapFetcher
         self._fetcher: Any = kind(recipe.dataset, recipe.batched, recipe.collate, recipe.drop_last)
         holders = {
             "dataset": recipe.dataset,

@@ -11,13 +11,12 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from reprieve.torch import _generators
+from reprieve.torch._borrowed import ExceptionWrapper, explain_crashes, set_worker_info
 from reprieve.torch._order import set_epoch
 from reprieve.torch._reader import END, Place, Reader, Recipe, Terms
 from reprieve.torch._wire import Wire
 
 import torch
-from torch._utils import ExceptionWrapper
-from torch.utils.data._utils import worker as torch_worker
 
 # Slurm and terminals send these to every process. What they mean is for the trainer to decide.
 SURVIVED = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
@@ -50,7 +49,7 @@ class Reply(NamedTuple):
 
 def serve(connection: Connection, setup: Setup) -> None:
     """Answer requests until the trainer hangs up."""
-    torch._C._set_worker_signal_handlers()  # they explain a crash, such as a full /dev/shm
+    explain_crashes()  # such as a full /dev/shm
     signal.set_wakeup_fd(-1)
     for number in SURVIVED:
         # Not SIG_IGN, which programs that the dataset starts would inherit.
@@ -105,12 +104,7 @@ class _Server:
         setup = self._setup
         self._pass_seed = seed
         _generators.seed(seed + setup.id, 0)
-        torch_worker._worker_info = torch_worker.WorkerInfo(
-            id=setup.id,
-            num_workers=setup.workers,
-            seed=seed + setup.id,
-            dataset=setup.recipe.dataset,
-        )
+        set_worker_info(setup.id, setup.workers, seed + setup.id, setup.recipe.dataset)
 
     def _begin(self, request: Begin) -> None:
         init, self._init = self._init, None

@@ -52,7 +52,7 @@ class Wire:
         """Sends nothing if `value` cannot be pickled."""
         fds, message = _Collector(), io.BytesIO()
         try:
-            multiprocessing.context.set_spawning_popen(fds)
+            multiprocessing.context.set_spawning_popen(fds)  # type: ignore[arg-type]
             try:
                 ForkingPickler(message).dump(value)
             finally:
