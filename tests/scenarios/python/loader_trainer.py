@@ -1,7 +1,7 @@
 """Trains a small model with dropout on shuffled, augmented data, and prints what it ends with.
 
-The environment scripts it: STOP_AT and STUCK_AT name a step or a sample, at which the whole
-process group gets SIGTERM, as it would from Slurm.
+The environment scripts it: at step STOP_AT, or while sample STUCK_AT hangs, the whole process group
+gets SIGTERM, as it would from Slurm. At step DIE_AT the trainer alone is killed.
 """
 
 import hashlib

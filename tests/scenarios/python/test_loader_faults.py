@@ -37,7 +37,9 @@ DATASETS = [Noisy, Stream, RewindingStream]
 @pytest.fixture(autouse=True)
 def no_worker_is_left():
     yield
-    wait_for(lambda: gc.collect() is None or not worker_pids(), "the workers to end")
+    if worker_pids():
+        gc.collect()  # a traceback may hold the iterator
+    wait_for(lambda: not worker_pids(), "the workers to end")
 
 
 def worker_pids():
@@ -169,13 +171,13 @@ def test_a_worker_that_cannot_start_or_send_says_why(options, error):
 
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize("max_retries", [0, 1])
-def test_a_batch_that_never_comes_fails_by_name(tmp_path, workers, max_retries):
+def test_a_batch_that_never_comes_fails_by_name(tmp_path, capfd, workers, max_retries):
     fault = Fault(tmp_path, hang, index=0, times=9)
     with pytest.raises(reprieve.FetchTimeout, match="batch 0 of Noisy"):
         list(
             DataLoader(Noisy(fault), num_workers=workers, timeout=TIMEOUT, max_retries=max_retries)
         )
-    assert len(fault.pids()) == max_retries + 1
+    assert len(retries(capfd)) == max_retries
 
 
 @pytest.mark.parametrize("dataset", [Noisy, Stream])
@@ -186,14 +188,14 @@ def test_a_sample_that_kills_every_worker_ends_the_retries(tmp_path, dataset):
     assert len(fault.pids()) == 4
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGINT])
 @pytest.mark.parametrize("context", ["fork", "spawn"])
-def test_workers_survive_signals_from_their_first_moment(number, context):
+def test_workers_survive_signals_from_their_first_moment(context):
     loader = DataLoader(Noisy(), 2, num_workers=1, multiprocessing_context=context, max_retries=0)
     remaining = iter(loader)
     (pid,) = worker_pids()
     for _ in range(len(loader)):
-        os.kill(pid, number)
+        for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT):
+            os.kill(pid, number)
         next(remaining)
 
 

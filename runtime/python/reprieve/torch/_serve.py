@@ -103,6 +103,7 @@ class _Server:
     def _seed(self, seed: int) -> None:
         setup = self._setup
         self._pass_seed = seed
+        torch.manual_seed(seed + setup.id)  # for accelerators
         _generators.seed(seed + setup.id, 0)
         set_worker_info(setup.id, setup.workers, seed + setup.id, setup.recipe.dataset)
 
