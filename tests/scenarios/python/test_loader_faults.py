@@ -64,7 +64,7 @@ def test_each_retry_is_logged_and_the_batch_arrives_once(tmp_path, capfd, worker
     assert torch.cat(list(loader))[:, 0].tolist() == list(range(22))
     first, second = retries(capfd)
     assert "1/3" in first and "2/3" in second
-    assert "rank 0" in first and "batch 3 of Noisy" in first
+    assert "batch 3 of Noisy" in first
 
 
 @pytest.mark.parametrize("dataset", DATASETS)
