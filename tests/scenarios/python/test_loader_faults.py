@@ -61,10 +61,11 @@ def retries(capfd):
 def test_each_retry_is_logged_and_the_batch_arrives_once(tmp_path, capfd, workers):
     fault = Fault(tmp_path, time_out, times=2)
     loader = DataLoader(Noisy(fault), 4, num_workers=workers)
-    assert torch.cat(list(loader))[:, 0].tolist() == list(range(22))
+    with reprieve.Run(tmp_path / "run", rank=0, world_size=1):
+        assert torch.cat(list(loader))[:, 0].tolist() == list(range(22))
     first, second = retries(capfd)
     assert "1/3" in first and "2/3" in second
-    assert "batch 3 of Noisy" in first
+    assert "rank 0" in first and "batch 3 of Noisy" in first
 
 
 @pytest.mark.parametrize("dataset", DATASETS)

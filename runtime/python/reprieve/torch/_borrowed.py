@@ -2,13 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from torchdata import stateful_dataloader  # type: ignore[import-untyped, unused-ignore]
-
 import torch
 from torch import _utils
 from torch.utils.data import dataloader
 from torch.utils.data._utils import fetch, worker
 from torch.utils.data._utils import pin_memory as pinning
+from torchdata import stateful_dataloader  # type: ignore[import-untyped, unused-ignore]
 
 if TYPE_CHECKING:
     StatefulDataLoader = dataloader.DataLoader

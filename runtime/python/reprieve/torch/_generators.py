@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-
 import torch
 
 _ODD = 0x9E3779B97F4A7C15  # torch keeps a seed's low 32 bits; an odd stride keeps those distinct

@@ -5,12 +5,12 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+import torch
+from torch.utils import data
+
 from reprieve.torch import _order
 from reprieve.torch._borrowed import StatefulDataLoader
 from reprieve.torch._pass import Batches, Pass
-
-import torch
-from torch.utils import data
 
 _T_co = TypeVar("_T_co", covariant=True)
 _FORMAT = 1

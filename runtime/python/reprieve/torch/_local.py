@@ -9,14 +9,14 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from torch.utils import data
+from torch.utils.data.graph_settings import apply_sharding
+
 from reprieve._fetch import WAITING, fetch
 from reprieve.torch import _generators
 from reprieve.torch._borrowed import Stateful, pin_memory, world_size_and_rank
 from reprieve.torch._order import Order
 from reprieve.torch._reader import END, REPLAYED, Place, Reader, Recipe, Terms
-
-from torch.utils import data
-from torch.utils.data.graph_settings import apply_sharding
 
 
 class Local:

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from reprieve.torch import _generators
-from reprieve.torch._borrowed import Stateful, StatefulBatchSampler
-
 import torch
 from torch.utils import data
+
+from reprieve.torch import _generators
+from reprieve.torch._borrowed import Stateful, StatefulBatchSampler
 
 _NO_MORE = object()
 

@@ -5,15 +5,15 @@ import warnings
 import weakref
 from typing import TYPE_CHECKING, Any
 
+import torch
+from torch.utils import data
+
 from reprieve.torch import _generators
 from reprieve.torch._borrowed import profiling, share_seed
 from reprieve.torch._local import Local
 from reprieve.torch._order import Order
 from reprieve.torch._pool import Pool
 from reprieve.torch._reader import END, Place, Terms
-
-import torch
-from torch.utils import data
 
 if TYPE_CHECKING:
     from reprieve.torch._loader import DataLoader

@@ -5,15 +5,15 @@ import functools
 from collections import deque
 from typing import Any
 
+import torch
+from torch.utils import data
+
 from reprieve._fetch import WAITING, fetch
 from reprieve.torch._borrowed import init_sharded_worker, world_size_and_rank
 from reprieve.torch._order import Order
 from reprieve.torch._reader import END, REPLAYED, Place, Recipe, Terms
 from reprieve.torch._serve import Begin, Setup
 from reprieve.torch._worker import Worker
-
-import torch
-from torch.utils import data
 
 
 @dataclasses.dataclass

@@ -5,12 +5,12 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
-from reprieve.torch._borrowed import IterableFetcher, MapFetcher, Stateful
-from reprieve.torch._order import set_epoch
-
 import torch
 from torch.utils import data
 from torch.utils.data.graph_settings import apply_random_seed
+
+from reprieve.torch._borrowed import IterableFetcher, MapFetcher, Stateful
+from reprieve.torch._order import set_epoch
 
 END = object()  # in place of a batch: there are no more
 REPLAYED = object()  # in place of a batch: one that was delivered before has been read again

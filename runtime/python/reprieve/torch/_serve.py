@@ -10,13 +10,13 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
+import torch
+
 from reprieve.torch import _generators
 from reprieve.torch._borrowed import ExceptionWrapper, explain_crashes, set_worker_info
 from reprieve.torch._order import set_epoch
 from reprieve.torch._reader import END, Place, Reader, Recipe, Terms
 from reprieve.torch._wire import Wire
-
-import torch
 
 # Slurm and terminals send these to every process. What they mean is for the trainer to decide.
 SURVIVED = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)

@@ -16,11 +16,11 @@ import threading
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+import torch
+
 from reprieve.torch._borrowed import ExceptionWrapper, pin_memory
 from reprieve.torch._serve import SURVIVED, Begin, Reply, Setup, serve
 from reprieve.torch._wire import Wire
-
-import torch
 
 _GRACE_S = 1.0  # for a dismissed worker to finish its batch and leave
 
