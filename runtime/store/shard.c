@@ -29,6 +29,7 @@ typedef struct {
     const rp_shard_file *file;
     const rp_layout *layout;
     bool all;
+    uint64_t end; /* no chunk that starts here or later is needed */
 
     char *slots; /* one piece for each thread */
     size_t piece;
@@ -168,7 +169,7 @@ static void load_piece(reading *job, uint64_t offset, char *slot)
 {
     const rp_shard_file *file = job->file;
     uint64_t first = offset / RP_CHUNK;
-    uint64_t end = rp_pieces(MIN(offset + job->piece, job->layout->size), RP_CHUNK);
+    uint64_t end = rp_pieces(MIN(offset + job->piece, job->end), RP_CHUNK);
     while (first < end && !is_needed(job, first))
         first++;
     while (first < end && !is_needed(job, end - 1))
@@ -193,7 +194,7 @@ static void *load_pieces(void *argument)
     char *slot = job->slots + job->next_slot++ * job->slot_size;
     while (!job->failure && !job->bad_chunk) {
         uint64_t offset = atomic_fetch_add(&job->next_offset, job->piece);
-        if (offset >= job->layout->size)
+        if (offset >= job->end)
             break;
         load_piece(job, offset, slot);
     }
@@ -203,15 +204,18 @@ static void *load_pieces(void *argument)
 static uint64_t bytes_to_read(const reading *job)
 {
     uint64_t chunks = 0;
-    for (uint64_t chunk = 0; chunk * RP_CHUNK < job->layout->size; chunk++)
+    for (uint64_t chunk = job->next_offset / RP_CHUNK; chunk * RP_CHUNK < job->end; chunk++)
         chunks += is_needed(job, chunk);
     return MIN(chunks * RP_CHUNK, job->layout->size);
 }
 
-reprieve_status rp_shard_read(rp_shard_file *file, const rp_layout *layout, rp_buffer *scratch)
+static reprieve_status read_between(rp_shard_file *file, const rp_layout *layout, uint64_t begin,
+                                    uint64_t end, rp_buffer *scratch)
 {
     rp_layout nowhere = {.size = rp_shard_data_size(file)};
     reading job = {.file = file, .layout = layout ? layout : &nowhere, .all = !layout};
+    job.next_offset = begin / RP_CHUNK * RP_CHUNK;
+    job.end = MIN(end, nowhere.size);
     uint64_t size = bytes_to_read(&job);
     reprieve_status status = size ? wake(file) : REPRIEVE_OK;
     if (status || !size)
@@ -232,4 +236,18 @@ reprieve_status rp_shard_read(rp_shard_file *file, const rp_layout *layout, rp_b
                        "%s fails its checksum in the MiB that starts at byte %" PRIu64, file->path,
                        file->header_size + (job.bad_chunk - 1) * RP_CHUNK);
     return job.failure ? read_failure(file, job.failure) : REPRIEVE_OK;
+}
+
+reprieve_status rp_shard_read(rp_shard_file *file, const rp_layout *layout, rp_buffer *scratch)
+{
+    if (!layout->count)
+        return REPRIEVE_OK;
+    const rp_extent *last = &layout->extents[layout->count - 1];
+    return read_between(file, layout, layout->extents->offset, last->offset + last->size, scratch);
+}
+
+reprieve_status rp_shard_check(rp_shard_file *file, uint64_t offset, uint64_t size,
+                               rp_buffer *scratch)
+{
+    return read_between(file, NULL, offset, offset + size, scratch);
 }

@@ -25,8 +25,11 @@ void rp_shard_rest(rp_shard_file *file);
 const rp_state *rp_shard_index(const rp_shard_file *file);
 uint64_t rp_shard_data_size(const rp_shard_file *file);
 
-/* Fills the layout's extents, and checks every chunk that they touch. With no layout it checks the
- * whole file. `scratch` grows as needed, and can serve many reads. */
+/* Fills the layout's extents, and checks every chunk that they touch. `scratch` grows as needed,
+ * and can serve many reads. */
 reprieve_status rp_shard_read(rp_shard_file *file, const rp_layout *layout, rp_buffer *scratch);
+/* Only checks the chunks that a stretch of the data touches. */
+reprieve_status rp_shard_check(rp_shard_file *file, uint64_t offset, uint64_t size,
+                               rp_buffer *scratch);
 
 #endif
