@@ -1,4 +1,4 @@
-"""Prints "PASSED FAILED SKIPPED" for Meson's testlog.json or pytest's JUnit XML."""
+"""Prints "PASSED FAILED SKIPPED SKIPPED_FOR_GPU" for Meson's testlog.json or pytest's JUnit XML."""
 
 import json
 import re
@@ -31,7 +31,9 @@ def outcome(case):
     tags = {child.tag for child in case}
     if tags & {"failure", "error"}:
         return "failed"
-    return "skipped" if "skipped" in tags else "passed"
+    if "skipped" not in tags:
+        return "passed"
+    return "no gpu" if "needs a GPU" in case.find("skipped").get("message", "") else "skipped"
 
 
 def count_pytest(path):
@@ -41,4 +43,6 @@ def count_pytest(path):
 if __name__ == "__main__":
     report = Path(sys.argv[1])
     counts = count_pytest(report) if report.suffix == ".xml" else count_meson(report)
-    print(counts["passed"], counts["failed"], counts["skipped"])
+    print(
+        counts["passed"], counts["failed"], counts["skipped"] + counts["no gpu"], counts["no gpu"]
+    )

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/param.h>
 #ifdef __SSE2__
-#include <emmintrin.h>
+#include <immintrin.h>
 #endif
 
 #define LINE 64
@@ -18,20 +18,38 @@ uint32_t rp_crc(uint32_t crc, const void *data, size_t size)
     return ~crc32_iscsi((unsigned char *)data, (int)size, ~crc);
 }
 
-/* Bypasses the cache, which would first read each line that is about to be overwritten. */
-static void copy_line(char *to, char *stage, const char *from)
-{
+/* These bypass the cache, which would first read each line that is about to be overwritten. */
 #ifdef __SSE2__
-#pragma GCC unroll 4
-    for (size_t i = 0; i < LINE / sizeof(__m128i); i++) {
-        __m128i bytes = _mm_loadu_si128((const __m128i *)from + i);
-        _mm_store_si128((__m128i *)stage + i, bytes);
-        _mm_stream_si128((__m128i *)to + i, bytes);
+#define COPY_LINES(vector, load, stream)                                          \
+    for (size_t line = 0; line < size; line += LINE) {                            \
+        __builtin_prefetch(from + line + STAGE);                                  \
+        _Pragma("GCC unroll 4") for (size_t i = 0; i < LINE; i += sizeof(vector)) \
+        {                                                                         \
+            vector bytes = load((const vector *)(from + line + i));               \
+            *(vector *)(stage + line + i) = bytes;                                \
+            stream((vector *)(to + line + i), bytes);                             \
+        }                                                                         \
     }
-#else
-    memcpy(to, memcpy(stage, from, LINE), LINE);
-#endif
+
+__attribute__((target("avx2"))) static void copy_wide_lines(char *to, char *stage, const char *from,
+                                                            size_t size)
+{
+    COPY_LINES(__m256i, _mm256_loadu_si256, _mm256_stream_si256)
 }
+
+static void copy_lines(char *to, char *stage, const char *from, size_t size)
+{
+    if (__builtin_cpu_supports("avx2"))
+        copy_wide_lines(to, stage, from, size);
+    else
+        COPY_LINES(__m128i, _mm_loadu_si128, _mm_stream_si128)
+}
+#else
+static void copy_lines(char *to, char *stage, const char *from, size_t size)
+{
+    memcpy(to, memcpy(stage, from, size), size);
+}
+#endif
 
 void rp_copy_fence(void)
 {
@@ -50,10 +68,7 @@ uint32_t rp_copy_with_crc(uint32_t crc, char *to, const char *from, size_t size)
             memcpy(to, memcpy(stage, from, piece), piece);
         } else {
             piece = MIN(size / LINE * LINE, STAGE);
-            for (size_t at = 0; at < piece; at += LINE) {
-                __builtin_prefetch(from + at + STAGE);
-                copy_line(to + at, stage + at, from + at);
-            }
+            copy_lines(to, stage, from, piece);
         }
         crc = rp_crc(crc, stage, piece);
     }

@@ -1,7 +1,10 @@
 /* Tensors on their way to and from the store. Each is a tuple; _reprieve.pyi has its fields. */
 #include "extension.h"
 
+#include <sys/mman.h>
+
 #define DIMENSIONS_MAX 64
+#define HUGE_PAGE ((uintptr_t)2 << 20)
 #define CAPSULE "reprieve_checkpoint"
 
 enum {
@@ -196,8 +199,26 @@ static PyObject *py_list(PyObject *Py_UNUSED(module), PyObject *arguments)
     return result;
 }
 
+/* The first touch of small pages would take several times as long as the read. */
+static PyObject *py_prefer_huge_pages(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *memory;
+    Py_ssize_t size;
+    void *data;
+    if (!PyArg_ParseTuple(arguments, "On", &memory, &size) || !parse_memory(memory, &data))
+        return NULL;
+    Py_ssize_t skipped = (Py_ssize_t)(-(uintptr_t)data % HUGE_PAGE);
+    if (size >= skipped + (Py_ssize_t)HUGE_PAGE)
+        madvise((char *)data + skipped, (size - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    Py_RETURN_NONE;
+}
+
 PyMethodDef rp_py_tensor_functions[] = {
-    {"register", py_register, METH_VARARGS, NULL}, {"read", py_read, METH_VARARGS, NULL},
-    {"describe", py_describe, METH_VARARGS, NULL}, {"load", py_load, METH_VARARGS, NULL},
-    {"list_json", py_list, METH_VARARGS, NULL},    {0},
+    {"register", py_register, METH_VARARGS, NULL},
+    {"read", py_read, METH_VARARGS, NULL},
+    {"describe", py_describe, METH_VARARGS, NULL},
+    {"load", py_load, METH_VARARGS, NULL},
+    {"list_json", py_list, METH_VARARGS, NULL},
+    {"prefer_huge_pages", py_prefer_huge_pages, METH_VARARGS, NULL},
+    {0},
 };

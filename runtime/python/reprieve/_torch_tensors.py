@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import _reprieve
 import torch
 from _reprieve import MismatchError
 
@@ -147,6 +148,8 @@ def _allocate(decoder: Decoder, name: str, facts: dict[str, Any], pattern: Any) 
         accelerator = device != "cpu" and torch.accelerator.current_accelerator(True)
         usable = accelerator and accelerator.type == device and not decoder.on_cpu
         tensor = torch.empty(shape, dtype=dtype, device=device if usable else "cpu")
+        if not usable:
+            _reprieve.prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
     if "requires_grad" in facts:
         return torch.nn.Parameter(tensor, facts["requires_grad"])
     return tensor
