@@ -10,6 +10,7 @@ unit_suites = {}
 subdir('unit/runtime')
 subdir('unit/store')
 subdir('unit/warden')
+subdir('fuzz')
 
 foreach name, suite : unit_suites
   test(

@@ -14,6 +14,10 @@ static const struct {
     {"run", rp_run_main, "run a program under a warden, where the Slurm plugin is missing"},
     {"save", rp_save_main, "have a running job save, and train on"},
     {"stop", rp_stop_main, "have a running job save and exit, with no requeue"},
+    {"ls", rp_ls_main, "list a run's checkpoints"},
+    {"verify", rp_verify_main, "check every byte of them"},
+    {"export", rp_export_main, "write one as a single safetensors file"},
+    {"rollback", rp_rollback_main, "make the next run resume from an older one"},
     {"warden", rp_warden_main, NULL},
 };
 

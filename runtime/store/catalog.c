@@ -47,6 +47,12 @@ static bool parse_name(const char *name, place *at)
     return !strcmp(name, ours);
 }
 
+uint64_t rp_commit_step(const rp_commit *commit)
+{
+    place at;
+    return commit->damage && parse_name(commit->name, &at) ? at.step : commit->manifest.step;
+}
+
 static int by_name(const void *left, const void *right)
 {
     return strcmp(((const rp_commit *)left)->name, ((const rp_commit *)right)->name);

@@ -46,5 +46,7 @@ void rp_catalog_free(rp_catalog *catalog);
 
 /* The name of the `repeat`th commit at a step, counting from 1. */
 void rp_commit_name(char name[RP_COMMIT_NAME_MAX], uint64_t step, uint32_t repeat);
+/* The manifest's step or, where that is damaged, the one in the name. */
+uint64_t rp_commit_step(const rp_commit *commit);
 
 #endif

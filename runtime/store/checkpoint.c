@@ -84,7 +84,7 @@ uint32_t reprieve_checkpoint_world_size(const reprieve_checkpoint *checkpoint)
     return checkpoint->manifest.ranks;
 }
 
-static reprieve_status check_rank(const reprieve_checkpoint *checkpoint, uint32_t rank)
+reprieve_status rp_checkpoint_has_rank(const reprieve_checkpoint *checkpoint, uint32_t rank)
 {
     if (rank < checkpoint->manifest.ranks)
         return REPRIEVE_OK;
@@ -96,7 +96,7 @@ reprieve_status reprieve_describe(reprieve_checkpoint *checkpoint, uint32_t rank
                                   reprieve_dtype *dtype, size_t *ndim, const uint64_t **shape)
 {
     uint32_t ranks = checkpoint->manifest.ranks;
-    reprieve_status status = check_rank(checkpoint, rank);
+    reprieve_status status = rp_checkpoint_has_rank(checkpoint, rank);
     for (uint32_t i = 0; !status && i < ranks; i++) {
         rp_shard_file *file;
         if ((status = rp_checkpoint_file(checkpoint, (rank + i) % ranks, &file)))
@@ -126,7 +126,7 @@ reprieve_status reprieve_want(reprieve_checkpoint *checkpoint, const char *name,
 
 reprieve_status reprieve_read(reprieve_checkpoint *checkpoint, uint32_t rank)
 {
-    reprieve_status status = check_rank(checkpoint, rank);
+    reprieve_status status = rp_checkpoint_has_rank(checkpoint, rank);
     if (!status && checkpoint->wanted)
         status = rp_checkpoint_fill(checkpoint, rank, checkpoint->wanted, false);
     rp_state_free(checkpoint->wanted);

@@ -23,6 +23,9 @@ reprieve_status rp_checkpoint_adopt(reprieve_checkpoint **checkpoint, const char
                                     rp_manifest manifest);
 void rp_checkpoint_close(reprieve_checkpoint *checkpoint);
 
+/* _USAGE if not. */
+reprieve_status rp_checkpoint_has_rank(const reprieve_checkpoint *checkpoint, uint32_t rank);
+
 /* The checkpoint keeps the file. */
 reprieve_status rp_checkpoint_file(reprieve_checkpoint *checkpoint, uint32_t rank,
                                    rp_shard_file **file);

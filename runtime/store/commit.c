@@ -114,7 +114,7 @@ reprieve_status rp_set_aside(rp_owner *owner, const char *name)
 {
     reprieve_status status = rp_owner_check(owner);
     if (!status)
-        status = rp_trash_set_aside(owner, name);
+        status = rp_trash_set_aside(owner, name, RP_ASIDE_DAMAGED);
     if (!status)
         rp_mend_latest(owner, NULL);
     return rp_owner_explain(owner, status);

@@ -174,6 +174,14 @@ reprieve_status rp_manifest_read(const char *folder, rp_commit *commit)
     return status;
 }
 
+uint64_t rp_manifest_size(const rp_manifest *manifest)
+{
+    uint64_t size = 0;
+    for (uint32_t rank = 0; rank < manifest->ranks; rank++)
+        size += manifest->shards[rank].size;
+    return size;
+}
+
 void rp_manifest_free(rp_manifest *manifest)
 {
     json_decref(manifest->notes);

@@ -11,6 +11,9 @@ reprieve_status rp_manifest_write(const char *folder, const char *name,
 /* Fills in the commit, which has its name, from `folder`. */
 reprieve_status rp_manifest_read(const char *folder, rp_commit *commit);
 
+/* The bytes in all the ranks' files. */
+uint64_t rp_manifest_size(const rp_manifest *manifest);
+
 void rp_manifest_free(rp_manifest *manifest);
 
 #endif

@@ -34,12 +34,6 @@ typedef struct {
     char text[64];
 } shape_text;
 
-static bool fits(const rp_spec *stored, const rp_spec *wanted)
-{
-    return stored->dtype == wanted->dtype && stored->ndim == wanted->ndim &&
-           !memcmp(stored->whole, wanted->whole, stored->ndim * sizeof *stored->whole);
-}
-
 static bool is_complete(const search *found, const rp_tensor *wanted)
 {
     return found->weight == rp_box_weight(wanted, wanted->spec.offsets, wanted->spec.shape);
@@ -62,8 +56,8 @@ static reprieve_status place(plan *work, const rp_tensor *stored, uint64_t offse
     if (found->settled)
         return REPRIEVE_OK;
     found->stored = stored;
-    bool usable =
-        fits(&stored->spec, &wanted->spec) && (stored->spec.shared || work->rank != RP_NO_RANK);
+    bool usable = rp_is_same_tensor(&stored->spec, &wanted->spec) &&
+                  (stored->spec.shared || work->rank != RP_NO_RANK);
     rp_box common;
     if (usable && rp_box_intersect(&stored->spec, &wanted->spec, &common)) {
         if (!wanted->spec.data)
@@ -128,7 +122,7 @@ static void explain(const plan *work, const rp_tensor *wanted, differences *foun
     else if (theirs->dtype != ours->dtype)
         RP_FORMAT(how, "has type %s in the checkpoint and %s in the program",
                   rp_dtype_name(theirs->dtype), rp_dtype_name(ours->dtype));
-    else if (!fits(theirs, ours))
+    else if (!rp_is_same_tensor(theirs, ours))
         RP_FORMAT(how, "has shape [%s] in the checkpoint and [%s] in the program",
                   show_shape(theirs).text, show_shape(ours).text);
     else if (!result->settled)

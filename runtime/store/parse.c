@@ -120,7 +120,7 @@ static bool take_entry(cursor *text, entry *next)
 /* Where each width's tensors start is known only at the end, so it is learnt from the first one. */
 static bool lies_in_turn(const rp_state *index, const entry *next, uint64_t starts[RP_WIDTHS])
 {
-    const rp_tensor *added = ELMT_FROM_HH(index->tensors->hh.tbl, index->tensors->hh.tbl->tail);
+    const rp_tensor *added = rp_state_newest(index);
     if (index->widths[added->width].count == 1)
         starts[added->width] = next->bounds[0];
     return next->bounds[0] == starts[added->width] + added->offset &&

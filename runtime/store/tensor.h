@@ -47,6 +47,19 @@ static inline bool rp_is_part(const rp_spec *spec)
     return spec->whole && spec->whole != spec->shape;
 }
 
+/* Whether two are, or are parts of, tensors of one type and shape. */
+static inline bool rp_is_same_tensor(const rp_spec *one, const rp_spec *other)
+{
+    return one->dtype == other->dtype && one->ndim == other->ndim &&
+           !memcmp(one->whole, other->whole, one->ndim * sizeof *one->whole);
+}
+
+/* The one added last, to a state that is not empty. */
+static inline const rp_tensor *rp_state_newest(const rp_state *state)
+{
+    return ELMT_FROM_HH(state->tensors->hh.tbl, state->tensors->hh.tbl->tail);
+}
+
 /* NULL for a number that is no type. */
 const char *rp_dtype_name(reprieve_dtype dtype);
 size_t rp_dtype_size(reprieve_dtype dtype);

@@ -9,7 +9,7 @@
 
 /* Followed by the commit's number of ranks and its name. */
 #define PRUNED_PREFIX "pruned-"
-/* Followed by the name of a commit that is being set aside. */
+/* Followed by the name that a commit is being set aside under. */
 #define ASIDE_PREFIX "aside-"
 #define RANKS_MAX (1 << 24)
 /* A deposed run may still be adding files to a folder that we are emptying. */
@@ -89,21 +89,23 @@ reprieve_status rp_trash_add_commit(rp_owner *owner, const rp_commit *commit)
     return take_commit(owner, prefix, commit->name);
 }
 
-reprieve_status rp_trash_set_aside(rp_owner *owner, const char *name)
+reprieve_status rp_trash_set_aside(rp_owner *owner, const char *name, const char *mark)
 {
-    reprieve_status status = take_commit(owner, ASIDE_PREFIX, name);
+    char prefix[32];
+    RP_FORMAT(prefix, ASIDE_PREFIX "%s-", mark);
+    reprieve_status status = take_commit(owner, prefix, name);
     return status ? status : rp_trash_empty_commits(owner);
 }
 
 /* Renames `from` into the run directory, under a name that is numbered if it is taken. */
 static reprieve_status give_back(const rp_owner *owner, const char *from, const char *name,
-                                 const char *kind)
+                                 const char *prefix)
 {
     rp_path to;
     struct stat info;
     unsigned repeat = 1;
     do {
-        RP_FORMAT(to.text, "%s/%s-%s", owner->directory, kind, name);
+        RP_FORMAT(to.text, "%s/%s%s", owner->directory, prefix, name);
         if (repeat > 1)
             RP_APPEND(to.text, ".%u", repeat);
     } while (!lstat(to.text, &info) && ++repeat);
@@ -126,7 +128,7 @@ static reprieve_status delete_commit(const rp_owner *owner, const char *folder,
     if (removed && !rmdir(folder))
         return REPRIEVE_OK;
     if (removed && (errno == ENOTEMPTY || errno == EEXIST) && *dash)
-        return give_back(owner, folder, dash + 1, "kept");
+        return give_back(owner, folder, dash + 1, "kept-");
     return rp_fail_errno("cannot remove %s", folder);
 }
 
@@ -138,7 +140,7 @@ reprieve_status rp_trash_empty_commits(rp_owner *owner)
     for (const char *name; (name = rp_next_name(entries));) {
         rp_path path = rp_join(owner->folder.text, name);
         const char *aside = rp_after(name, ASIDE_PREFIX);
-        if (aside && give_back(owner, path.text, aside, "damaged"))
+        if (aside && give_back(owner, path.text, aside, ""))
             status = REPRIEVE_ERR_SYSTEM;
         const char *rest = rp_after(name, PRUNED_PREFIX);
         if (!rest)

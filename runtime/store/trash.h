@@ -17,7 +17,10 @@ void rp_trash_empty(rp_owner *owner);
 reprieve_status rp_trash_add_commit(rp_owner *owner, const rp_commit *commit);
 reprieve_status rp_trash_empty_commits(rp_owner *owner);
 
-/* Takes a commit in the same way, and puts all of it back under a name that marks it as damaged. */
-reprieve_status rp_trash_set_aside(rp_owner *owner, const char *name);
+#define RP_ASIDE_DAMAGED "damaged"
+#define RP_ASIDE_ROLLED_BACK "rolled-back"
+
+/* Takes a commit in the same way, and puts all of it back with `mark` before its name. */
+reprieve_status rp_trash_set_aside(rp_owner *owner, const char *name, const char *mark);
 
 #endif

@@ -1,0 +1,26 @@
+/* The command line of the commands that work on stored checkpoints. */
+#ifndef RP_ARGUMENTS_H
+#define RP_ARGUMENTS_H
+
+#include "store/choice.h"
+#include "store/merge.h"
+
+typedef struct {
+    const char *options; /* their letters, from the table in arguments.c */
+    const char *operands;
+    const char *purpose;
+} rp_syntax;
+
+typedef struct {
+    const char *directory;
+    const char *output;
+    rp_choice choice;
+    rp_selection selection;
+    bool force;
+    bool json;
+} rp_arguments;
+
+/* Exits after --help or a mistake. */
+rp_arguments rp_parse_arguments(int argc, char **argv, const rp_syntax *syntax);
+
+#endif

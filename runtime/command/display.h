@@ -1,0 +1,24 @@
+/* What the commands print. */
+#ifndef RP_DISPLAY_H
+#define RP_DISPLAY_H
+
+#include <jansson.h>
+
+#include "base/error.h"
+#include "settings/quantity.h"
+#include "store/progress.h"
+
+/* Rounded for reading: "512 B", "1.5 GiB". */
+rp_quantity rp_show_size(uint64_t bytes);
+
+/* A line on stderr that counts up, if that is a terminal. Clear it before printing. */
+rp_progress rp_progress_line(const char *verb);
+void rp_clear_progress(void);
+
+/* Takes over `value`. */
+void rp_print_json(json_t *value);
+
+/* Gives the exit code, and reports a failure, which may also be one to print. */
+int rp_conclude(reprieve_status status);
+
+#endif
