@@ -1,5 +1,7 @@
 """What is measured of one contender, once. Times are in milliseconds."""
 
+import ctypes
+import gc
 import os
 import re
 import shutil
@@ -74,6 +76,8 @@ def resident_mib(field):
 
 def memory(contender):
     start_empty(contender)
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # or a copy could hide in memory that is free, yet resident
     Path("/proc/self/clear_refs").write_text("5")
     before = resident_mib("VmRSS")
     with opened(contender):
