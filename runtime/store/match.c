@@ -39,9 +39,11 @@ static bool is_complete(const search *found, const rp_tensor *wanted)
     return found->weight == rp_box_weight(wanted, wanted->spec.offsets, wanted->spec.shape);
 }
 
-static reprieve_status note_extra(plan *work, const rp_tensor *stored)
+/* What is in another rank's file is for that rank to miss: it may hold other layers. */
+static reprieve_status note_extra(plan *work, const rp_tensor *stored, const rp_layout *layout)
 {
-    if (!work->exact || rp_state_find_namesake(work->extras, stored))
+    bool is_ours = work->rank == RP_NO_RANK || layout == &work->layouts[work->rank];
+    if (!work->exact || !is_ours || rp_state_find_namesake(work->extras, stored))
         return REPRIEVE_OK;
     return rp_state_add(work->extras, stored->spec.name, NULL, REPRIEVE_U8, 0, NULL);
 }
@@ -51,7 +53,7 @@ static reprieve_status place(plan *work, const rp_tensor *stored, uint64_t offse
 {
     const rp_tensor *wanted = rp_state_find_namesake(work->state, stored);
     if (!wanted)
-        return note_extra(work, stored);
+        return note_extra(work, stored, layout);
     search *found = &work->searches[wanted->index];
     if (found->settled)
         return REPRIEVE_OK;
