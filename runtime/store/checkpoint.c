@@ -95,6 +95,8 @@ reprieve_status rp_checkpoint_has_rank(const reprieve_checkpoint *checkpoint, ui
 reprieve_status reprieve_describe(reprieve_checkpoint *checkpoint, uint32_t rank, const char *name,
                                   reprieve_dtype *dtype, size_t *ndim, const uint64_t **shape)
 {
+    if (!name || !dtype || !ndim || !shape)
+        return rp_fail(REPRIEVE_ERR_USAGE, "describe: give a name, and places for the answers");
     uint32_t ranks = checkpoint->manifest.ranks;
     reprieve_status status = rp_checkpoint_has_rank(checkpoint, rank);
     for (uint32_t i = 0; !status && i < ranks; i++) {
