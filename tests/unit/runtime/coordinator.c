@@ -64,11 +64,17 @@ static void create(const char *setting)
     coordinator = rp_coordinator_new(&setup);
 }
 
-static void start(const char *setting)
+static void gather(const char *setting)
 {
     create(setting);
     for (uint32_t rank = 0; rank < RANKS; rank++)
         say(rank, RP_JOIN, .count = RANKS);
+    *trace = '\0';
+}
+
+static void start(const char *setting)
+{
+    gather(setting);
     for (uint32_t rank = 0; rank < RANKS; rank++)
         say(rank, RP_READY);
     *trace = '\0';
@@ -271,6 +277,116 @@ START_TEST(only_the_missing_rank_is_named)
 }
 END_TEST
 
+START_TEST(nothing_is_offered_until_all_are_ready_and_their_shares_add_up)
+{
+    add_commit("only", 20);
+    gather("every=off");
+    say(1, RP_READY, .balance = 5);
+    expect("");
+    say(0, RP_READY, .balance = (uint64_t)-5);
+    expect("offer>1 offer>0");
+}
+END_TEST
+
+static const struct {
+    rp_message ready;
+    reprieve_status status;
+    const char *text;
+} unready[] = {
+    {{RP_READY, .balance = 1}, REPRIEVE_ERR_USAGE, "disagree about their shared state"},
+    {{RP_READY, REPRIEVE_ERR_PROGRAM, .balance = 1, .text = "no"}, REPRIEVE_ERR_PROGRAM, "no"},
+    {{RP_READY, .count = 1, .step = 7}, REPRIEVE_ERR_USAGE, "0 steps, and rank 1 7"},
+};
+
+START_TEST(one_rank_that_cannot_start_refuses_all)
+{
+    add_commit("only", 20);
+    gather("every=off");
+    say(0, RP_READY);
+    rp_coordinator_receive(coordinator, 1, &unready[_i].ready);
+    expect("restored!>1 restored!>0");
+    ck_assert_int_eq(last_sent.status, unready[_i].status);
+    assert_contains(last_sent.text, unready[_i].text);
+}
+END_TEST
+
+START_TEST(ranks_that_have_restored_themselves_are_offered_only_that_step)
+{
+    add_commit("new", 20);
+    add_commit("old", 10);
+    gather("every=off");
+    uint64_t step = _i ? 10 : 15;
+    say(0, RP_READY, .count = 1, .step = step);
+    say(1, RP_READY, .count = 1, .step = step);
+    if (_i) {
+        expect("offer>1 offer>0");
+        ck_assert_str_eq(last_sent.text, "old");
+        say(0, RP_LOADED);
+        say(1, RP_LOADED);
+    }
+    expect("restored>1 restored>0");
+    ck_assert(last_sent.step == step && last_sent.count == (uint32_t)_i);
+}
+END_TEST
+
+START_TEST(shares_that_do_not_add_up_are_not_committed)
+{
+    start("every=off");
+    for (uint32_t rank = 0; rank < RANKS; rank++) {
+        say(rank, RP_BEGIN, .step = 3, .reasons = RP_CALL);
+        say(rank, RP_WRITTEN, .step = 3, .balance = rank);
+    }
+    expect("saved!>0 saved!>1 ask>1 ask>0");
+}
+END_TEST
+
+static void order_a_stop_at(uint64_t step)
+{
+    start("every=off");
+    say(0, RP_NOTICE, .reasons = RP_TERM);
+    agree_at(step);
+    *trace = '\0';
+}
+
+START_TEST(ranks_that_are_all_idle_stop_where_they_are)
+{
+    order_a_stop_at(5);
+    say(1, RP_IDLE, .step = 4);
+    expect("");
+    say(0, RP_IDLE, .step = 4);
+    expect("order>1 order>0");
+    ck_assert(last_sent.step == 4 && last_sent.reasons == RP_TERM);
+    at(RP_MINUTE_MS);
+    expect("");
+}
+END_TEST
+
+START_TEST(an_idle_rank_is_let_go_unless_the_others_join_it_soon_at_its_step)
+{
+    order_a_stop_at(5);
+    say(1, RP_IDLE, .step = 4);
+    say(0, RP_IDLE, .step = 3);
+    expect("go-on>0");
+    at(499);
+    expect("");
+    at(500);
+    expect("go-on>1");
+    say(0, RP_IDLE, .step = 4);
+    expect("");
+    say(1, RP_IDLE, .step = 4);
+    expect("order>1 order>0");
+}
+END_TEST
+
+START_TEST(with_no_stop_ordered_idle_ranks_go_on)
+{
+    start("every=off");
+    say(0, RP_IDLE, .step = 4);
+    say(1, RP_IDLE, .step = 4);
+    expect("go-on>0 go-on>1");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, NULL, finish);
@@ -285,4 +401,12 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_stop_during_restore_takes_no_step);
     tcase_add_test(tests, a_hook_that_hangs_delays_the_end_by_a_minute_at_most);
     tcase_add_test(tests, only_the_missing_rank_is_named);
+    tcase_add_test(tests, nothing_is_offered_until_all_are_ready_and_their_shares_add_up);
+    tcase_add_loop_test(tests, one_rank_that_cannot_start_refuses_all, 0, RP_COUNT(unready));
+    tcase_add_loop_test(tests, ranks_that_have_restored_themselves_are_offered_only_that_step, 0,
+                        2);
+    tcase_add_test(tests, shares_that_do_not_add_up_are_not_committed);
+    tcase_add_test(tests, ranks_that_are_all_idle_stop_where_they_are);
+    tcase_add_test(tests, an_idle_rank_is_let_go_unless_the_others_join_it_soon_at_its_step);
+    tcase_add_test(tests, with_no_stop_ordered_idle_ranks_go_on);
 }

@@ -1,12 +1,10 @@
 /* The public calls, with one rank. */
-#include <glob.h>
 #include <pthread.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "suite.h"
+#include "ranks.h"
 
-static reprieve_run *run;
 static uint64_t sum;
 
 static void open_run(void)
@@ -15,15 +13,6 @@ static void open_run(void)
     assert_ok(reprieve_open(&run, "run", NULL));
     assert_ok(reprieve_register_bytes(run, "sum", &sum, sizeof sum));
     assert_ok(reprieve_restore(run));
-}
-
-static size_t count(const char *pattern)
-{
-    glob_t found = {0};
-    glob(pattern, 0, NULL, &found);
-    size_t matches = found.gl_pathc;
-    globfree(&found);
-    return matches;
 }
 
 START_TEST(leaving_the_loop_early_counts_that_step_once)
@@ -73,7 +62,7 @@ START_TEST(calls_out_of_order_are_errors)
     assert_fails(reprieve_save(run, ""), REPRIEVE_ERR_USAGE, "cannot use the tag");
     assert_fails(reprieve_save(run, "\xff"), REPRIEVE_ERR_USAGE, "cannot use the tag");
     assert_ok(reprieve_close(run));
-    ck_assert_int_eq(count("run/step-*"), 0);
+    ck_assert_int_eq(count_paths("run/step-*"), 0);
 }
 END_TEST
 
@@ -111,20 +100,20 @@ START_TEST(a_relative_directory_survives_chdir)
     ck_assert(!mkdir("elsewhere", 0700) && !chdir("elsewhere"));
     assert_ok(reprieve_step(run));
     assert_ok(reprieve_close(run));
-    ck_assert_int_eq(count("../run/step-*"), 1);
+    ck_assert_int_eq(count_paths("../run/step-*"), 1);
 }
 END_TEST
 
 START_TEST(closing_leaves_no_descriptor_behind)
 {
-    size_t before = count("/proc/self/fd/*");
+    size_t before = count_paths("/proc/self/fd/*");
     for (int i = 0; i < 3; i++) {
         open_run();
         assert_ok(reprieve_step(run));
         assert_ok(reprieve_close(run));
         assert_fails(reprieve_open(&run, "/dev/null", NULL), REPRIEVE_ERR_SYSTEM, "not a file");
     }
-    ck_assert_int_eq(count("/proc/self/fd/*"), before);
+    ck_assert_int_eq(count_paths("/proc/self/fd/*"), before);
 }
 END_TEST
 
