@@ -5,3 +5,8 @@ endforeach
 foreach name : ['fetch', 'hooks', 'interface', 'shared']
   unit_suites += {name: {'sources': files(name + '.c', 'ranks.c'), 'dependencies': runtime}}
 endforeach
+
+samples = declare_dependency(
+  compile_args: '-DSAMPLES="@0@"'.format(meson.project_source_root() / 'tests/samples'),
+)
+unit_suites += {'frozen': {'sources': files('frozen.c', 'ranks.c'), 'dependencies': [runtime, samples]}}
