@@ -57,7 +57,7 @@ class Disk:
             since = self.moved_out[paths[0].parent]
             assert self.is_durable(self.directory, since), "emptied while it could come back"
             self.removals += 1
-        elif name == "write" and re.search(r'event\\":\\"wait|the next run resumes', arguments):
+        elif name == "write" and re.search(r'event\\":\\"wait|"set aside ', arguments):
             assert self.is_durable(self.directory, self.commits[-1]), "promised too early"
             self.promises += 1
 
@@ -103,10 +103,10 @@ def test_saves_commits_and_prunes_are_synced_in_a_safe_order(training, memory):
 def test_a_rollback_and_an_export_are_durable_before_they_say_so(training):
     training.run("--steps", 4, "--at", "after:2=save:best", ranks=2)
     rollback = shlex.join(map(str, [COMMAND, "rollback", training.directory, "--tag=best"]))
-    calls = trace(training.folder, f"{rollback} | tail -n1")
+    calls = trace(training.folder, rollback)
     disk = Disk(training.directory).replay(calls)
     (set_aside,) = disk.moved_out.values()
-    assert (len(disk.commits), disk.promises) == (1, 2)
+    assert (len(disk.commits), disk.promises) == (1, 1)
     assert disk.is_durable(training.directory, set_aside)
 
     out = training.folder / "out"
