@@ -164,7 +164,8 @@ bool reprieve_stop_pending(const reprieve_run *run);
 
 /* Announces long work with no steps, such as evaluation. With `save`, all ranks call it, between
  * steps, and it saves first, so that a kill during the work loses no step. Without, any rank may,
- * anywhere. If the phase outlasts `timeout` (NULL, or a duration such as "2h"), the run fails. */
+ * anywhere. If the phase outlasts `timeout` (NULL, or a duration such as "2h"), the run fails.
+ * NULL leaves the timeout of a phase around this one running. */
 reprieve_status reprieve_phase(reprieve_run *run, const char *name, const char *timeout, bool save);
 void reprieve_end_phase(reprieve_run *run);
 

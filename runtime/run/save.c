@@ -163,7 +163,8 @@ reprieve_status reprieve_phase(reprieve_run *run, const char *name, const char *
                          call, timeout);
     if (!status && save && run->saved_step != reprieve_completed(run))
         status = rp_begin_save(run, RP_PHASE, NULL);
-    if (status)
+    /* With no limit of its own, it stays under that of a phase around it. */
+    if (status || !timeout)
         return status;
     char overrun[sizeof run->member.phase_overrun];
     RP_FORMAT(overrun, "is still in %s after %s", call, rp_show_duration(timeout_ms).text);
