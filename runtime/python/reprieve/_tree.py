@@ -28,7 +28,12 @@ _MAPPINGS: dict[str, Any] = {
     "OrderedDict": collections.OrderedDict,
     "Counter": collections.Counter,
 }
-_FACTORIES = {kind.__name__: kind for kind in (int, float, str, list, dict, set)}
+_FACTORIES: dict[str, Any] = {
+    "none": None,
+    **{kind.__name__: kind for kind in (bool, int, float, complex, str, bytes, bytearray)},
+    **_SEQUENCES,
+    **_MAPPINGS,
+}
 # For each: how to take it apart into plain values, and how to put it together.
 _SCALARS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     int: (hex, lambda text: int(text, 16)),
