@@ -49,8 +49,15 @@ def encoder_for(kind: type) -> Callable[[Encoder, Any, str], Node] | None:
     return _encode_scalar if issubclass(kind, np.generic) else None
 
 
+def _decode_dtype(decoder: Decoder, node: Node) -> np.dtype[Any]:
+    dtype = descr_to_dtype(decoder.decode(node))
+    if dtype.hasobject:  # stored bytes would be taken for pointers
+        raise MismatchError(f"the checkpoint holds NumPy's type {dtype}, which is not plain data")
+    return dtype
+
+
 def _decode_array(decoder: Decoder, node: Node, into: Any, path: str) -> Any:
-    name, dtype = node[1], descr_to_dtype(decoder.decode(node[3]))
+    name, dtype = node[1], _decode_dtype(decoder, node[3])
     if not isinstance(into, np.ndarray):
         shape = decoder.describe(name)[1]
         into = np.empty(shape if dtype in _CODES else shape[:-1], dtype)
@@ -68,7 +75,7 @@ def _decode_array(decoder: Decoder, node: Node, into: Any, path: str) -> Any:
 
 
 def _decode_scalar(decoder: Decoder, node: Node, into: Any, path: str) -> Any:
-    dtype = descr_to_dtype(decoder.decode(node[1]))
+    dtype = _decode_dtype(decoder, node[1])
     return np.frombuffer(bytes.fromhex(node[2]), dtype)[0] if dtype.itemsize else dtype.type()
 
 
