@@ -64,7 +64,9 @@ PyObject *rp_py_result(reprieve_status status)
         PyErr_Restore(put_aside.type, put_aside.value, put_aside.traceback);
         put_aside.type = NULL;
     } else if (status == REPRIEVE_STOPPED) {
-        raise_with(stopped, PyLong_FromLong(REPRIEVE_EXIT_STOPPED));
+        /* The program's SIGTERM handler is due. If it exits, it must not do so inside __exit__. */
+        if (!PyErr_CheckSignals())
+            raise_with(stopped, PyLong_FromLong(REPRIEVE_EXIT_STOPPED));
     } else if (status < 0) {
         PyObject *type = base_error;
         for (size_t i = 0; i < ERROR_COUNT; i++)
@@ -87,14 +89,14 @@ static void set_message(PyObject *text)
     Py_XDECREF(text);
 }
 
-/* With REPRIEVE_ERR_PROGRAM it keeps the exception, unless it has one already. */
-static reprieve_status take_exception(reprieve_status status)
+/* Only the first exception is kept. */
+static reprieve_status take_exception(reprieve_status status, bool keep)
 {
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     PyErr_NormalizeException(&type, &value, &traceback);
     set_message(status == REPRIEVE_ERR_PROGRAM ? PyObject_Repr(value) : PyObject_Str(value));
-    if (status == REPRIEVE_ERR_PROGRAM && !put_aside.type) {
+    if (keep && !put_aside.type) {
         put_aside.type = type;
         put_aside.value = value;
         put_aside.traceback = traceback;
@@ -106,7 +108,7 @@ static reprieve_status take_exception(reprieve_status status)
     return status;
 }
 
-reprieve_status rp_py_hook_status(PyObject *result)
+static reprieve_status status_of(PyObject *result, bool keep_our_errors)
 {
     if (result) {
         Py_DECREF(result);
@@ -114,12 +116,23 @@ reprieve_status rp_py_hook_status(PyObject *result)
     }
     for (size_t i = 0; i < ERROR_COUNT; i++)
         if (PyErr_ExceptionMatches(errors[i].type))
-            return take_exception(errors[i].status);
-    return take_exception(REPRIEVE_ERR_PROGRAM);
+            return take_exception(errors[i].status,
+                                  keep_our_errors && errors[i].status != REPRIEVE_ERR_SYSTEM);
+    return take_exception(REPRIEVE_ERR_PROGRAM, true);
+}
+
+reprieve_status rp_py_reader_status(PyObject *result)
+{
+    return status_of(result, false);
+}
+
+reprieve_status rp_py_hook_status(PyObject *result)
+{
+    return status_of(result, true);
 }
 
 reprieve_status rp_py_source_status(void)
 {
-    return take_exception(PyErr_ExceptionMatches(PyExc_TimeoutError) ? REPRIEVE_ERR_TIMEOUT
-                                                                     : REPRIEVE_ERR_PROGRAM);
+    bool timed_out = PyErr_ExceptionMatches(PyExc_TimeoutError);
+    return take_exception(timed_out ? REPRIEVE_ERR_TIMEOUT : REPRIEVE_ERR_PROGRAM, !timed_out);
 }

@@ -10,8 +10,11 @@
 int rp_py_add_errors(PyObject *module);
 /* None, or NULL with the exception that a hook has put aside or that the status stands for. */
 PyObject *rp_py_result(reprieve_status status);
-/* Takes what a hook's Python function returned, and gives the hook's status. Our own errors become
+/* Takes what a reader's Python function returned, and gives its status. Our own errors become
  * statuses again. Any other exception is put aside until the library has returned. */
+reprieve_status rp_py_reader_status(PyObject *result);
+/* The same for the run's hooks. The library trains on after a failed save, which suits only a
+ * StorageError, so our other errors are put aside as well. */
 reprieve_status rp_py_hook_status(PyObject *result);
 /* The same for a source of data that has raised: only a TimeoutError becomes a status. */
 reprieve_status rp_py_source_status(void);

@@ -2,8 +2,11 @@
  * call that may wait. */
 #include "extension.h"
 
+#include <signal.h>
+
 static reprieve_run *run;
 static reprieve_run *closing; /* its last save still runs hooks, but no other thread may see it */
+static pid_t opener;
 static PyObject *hooks;
 static PyObject *collected; /* owns the memory that the last hook registered */
 static unsigned long training_thread;
@@ -89,23 +92,53 @@ static const char **texts_of(PyObject *tuple)
     return texts;
 }
 
+static void interrupt_open(int Py_UNUSED(number))
+{
+    PyErr_SetInterrupt();
+    raise(SIGTERM);
+}
+
+/* The wait for other ranks takes minutes to fail. Only SIGTERM ends it, so Ctrl-C sends one. */
+static reprieve_status open_or_be_interrupted(reprieve_run **opened, const char *directory,
+                                              const char **texts)
+{
+    struct sigaction before;
+    sigaction(SIGINT, &(struct sigaction){.sa_handler = interrupt_open}, &before);
+    reprieve_status status = reprieve_open(opened, directory, texts);
+    sigaction(SIGINT, &before, NULL);
+    return status;
+}
+
 static PyObject *py_open(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     const char *directory;
     PyObject *settings, *given_hooks;
-    if (!PyArg_ParseTuple(arguments, "yO!O", &directory, &PyTuple_Type, &settings, &given_hooks))
+    int interruptible;
+    if (!PyArg_ParseTuple(arguments, "yO!Op", &directory, &PyTuple_Type, &settings, &given_hooks,
+                          &interruptible))
         return NULL;
+    /* The library would allow it a moment before the close has cleared these variables. */
+    if (closing && opener == getpid())
+        return refuse("this process is still closing a run");
     const char **texts = texts_of(settings);
     if (!texts)
         return NULL;
     reprieve_run *opened;
     PyThreadState *state = PyEval_SaveThread();
-    reprieve_status status = reprieve_open(&opened, directory, texts);
+    reprieve_status status = interruptible ? open_or_be_interrupted(&opened, directory, texts)
+                                           : reprieve_open(&opened, directory, texts);
     PyEval_RestoreThread(state);
     PyMem_Free(texts);
     if (status)
         return rp_py_result(status);
+    /* Raised any later, a KeyboardInterrupt would leave a run that nothing closes. */
+    if (PyErr_CheckSignals()) {
+        reprieve_quit(opened);
+        return NULL;
+    }
     run = opened;
+    closing = NULL;
+    opener = getpid();
     calls_under_way = 0; /* this may be a child, forked during a call */
     training_thread = PyThread_get_thread_ident();
     Py_XSETREF(hooks, Py_NewRef(given_hooks));
@@ -128,9 +161,11 @@ static PyObject *py_restore(PyObject *Py_UNUSED(module), PyObject *arguments)
                     completed == Py_None ? reprieve_restore(run) : reprieve_restore_at(run, step));
 }
 
-static PyObject *py_next(PyObject *Py_UNUSED(module), PyObject *total_steps)
+static PyObject *py_next(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count)
 {
-    long long total = PyLong_AsLongLong(total_steps);
+    if (count != 2 || arguments[0] != hooks)
+        return refuse("steps: the run is not open; use it inside `with`");
+    long long total = PyLong_AsLongLong(arguments[1]);
     PyThreadState *state = total == -1 && PyErr_Occurred() ? NULL : begin_call();
     if (!state)
         return NULL;
@@ -206,13 +241,27 @@ static PyObject *py_stop_pending(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
     return PyBool_FromLong(reprieve_stop_pending(run));
 }
 
+static bool is_busy(void)
+{
+    return calls_under_way && opener == getpid();
+}
+
+static PyObject *py_require_idle(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
+{
+    if (is_busy())
+        return refuse("the run cannot be closed from a hook, or while another thread uses it");
+    Py_RETURN_NONE;
+}
+
 static PyObject *py_close(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     const char *how;
     if (!PyArg_ParseTuple(arguments, "s", &how))
         return NULL;
-    if (calls_under_way)
-        return refuse("the run cannot be closed from a hook, or while another thread uses it");
+    if (opener != getpid()) /* a forked child leaves the block, and has nothing to close */
+        Py_RETURN_NONE;
+    if (is_busy())
+        return py_require_idle(NULL, NULL);
     closing = run;
     run = NULL;
     PyThreadState *state = begin_call();
@@ -280,7 +329,7 @@ static PyObject *py_fetch(PyObject *Py_UNUSED(module), PyObject *arguments)
 PyMethodDef rp_py_run_functions[] = {
     {"open", py_open, METH_VARARGS, NULL},
     {"restore", py_restore, METH_VARARGS, NULL},
-    {"next", py_next, METH_O, NULL},
+    {"next", (PyCFunction)(void (*)(void))py_next, METH_FASTCALL, NULL},
     {"step", py_step, METH_NOARGS, NULL},
     {"save", py_save, METH_VARARGS, NULL},
     {"wait", py_wait, METH_NOARGS, NULL},
@@ -292,6 +341,7 @@ PyMethodDef rp_py_run_functions[] = {
     {"completed", py_completed, METH_NOARGS, NULL},
     {"finished", py_finished, METH_NOARGS, NULL},
     {"stop_pending", py_stop_pending, METH_NOARGS, NULL},
+    {"require_idle", py_require_idle, METH_NOARGS, NULL},
     {"close", py_close, METH_VARARGS, NULL},
     {"fetch", py_fetch, METH_VARARGS, NULL},
     {0},

@@ -162,7 +162,7 @@ reprieve_status rp_py_read(void *function, reprieve_checkpoint *checkpoint)
 {
     PyGILState_STATE lock = PyGILState_Ensure();
     PyObject *capsule = PyCapsule_New(checkpoint, CAPSULE, NULL);
-    reprieve_status status = rp_py_hook_status(PyObject_CallFunction(
+    reprieve_status status = rp_py_reader_status(PyObject_CallFunction(
         function, "OKI", capsule, (unsigned long long)reprieve_checkpoint_step(checkpoint),
         reprieve_checkpoint_world_size(checkpoint)));
     if (capsule)

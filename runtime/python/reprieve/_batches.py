@@ -6,14 +6,13 @@ from typing import Any
 
 from _reprieve import UsageError
 
-from reprieve import _fetch, _generators
+from reprieve import _fetch
 from reprieve._entries import Loader
 
 
 class Batches:
-    def __init__(self, loaders: list[Loader], resumed: bool) -> None:
+    def __init__(self, loaders: list[Loader]) -> None:
         self._loaders = loaders
-        self._resumed = resumed
         self._passes: dict[str, Iterator[Any]] = {}
 
     def source_for(self, loader: Iterable[Any]) -> Callable[[int], Any]:
@@ -28,13 +27,8 @@ class Batches:
         )
 
     def _begin_pass(self, loader: Loader) -> Iterator[Any]:
-        loader.set_epoch(loader.epoch)
-        # Others' loaders draw a seed even for a pass that they only take up again.
-        again = self._resumed and loader.path not in self._passes
-        generators = again and not loader.is_ours and _generators.get()
+        loader.prepare(loader.epoch)
         self._passes[loader.path] = iter(loader.source)
-        if generators:
-            _generators.put(generators)
         return self._passes[loader.path]
 
     def _next(self, loader: Loader) -> Any:

@@ -83,11 +83,14 @@ class Changes:
         self._allowed = tuple(allowed)
         self._refused: dict[str, str] = {}
 
-    def accept(self, name: str, before: Any, now: Any) -> bool:
+    def allows_any(self, key: str) -> bool:
+        return any(name.rpartition(".")[2] == key for name in self._allowed)
+
+    def accept(self, name: str, before: Any, now: Any, allowed: bool = False) -> bool:
         """True for a change that is allowed, by its whole name or by the last part of that."""
         if before == now or repr(before) == repr(now):  # NaN equals nothing
             return False
-        if covers(self._allowed, name) or name.rpartition(".")[2] in self._allowed:
+        if allowed or covers(self._allowed, name) or name.rpartition(".")[2] in self._allowed:
             return True
         self._refused.setdefault(name, f'"{name}" was {before!r:.60} and is {now!r:.60}')
         return False

@@ -5,8 +5,9 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from _reprieve import UsageError
+from _reprieve import MismatchError, UsageError
 
+from reprieve import _generators
 from reprieve._changes import Changes
 from reprieve._tree import Exactly, Like, unsavable
 
@@ -60,10 +61,13 @@ class Group(Entry):
         super().__init__(source, path)
         in_place = _array_types()
         self.children = {
-            key: adapt(value, f"{path}.{key}" if path else str(key))
+            key: adapt(value, self._path_of(key))
             for key, value in self._members().items()
             if not isinstance(value, in_place)
         }
+
+    def _path_of(self, key: Any) -> str:
+        return f"{self.path}.{key}" if self.path else str(key)
 
     def _members(self) -> dict[Any, Any]:
         return dict(self.source if isinstance(self.source, Mapping) else enumerate(self.source))
@@ -85,16 +89,26 @@ class Group(Entry):
 
     def pair(self, state: dict[Any, Any]) -> Iterator[tuple[Entry, Any]]:
         """The entries that have stored state, each with its own."""
-        for key, child in self.children.items():
-            if key in state:
-                stored = state[key]
-                yield from child.pair(stored) if isinstance(child, Group) else [(child, stored)]
+        for key, member in self._members().items():
+            if key not in state:
+                continue
+            child, stored = self.children.get(key), state[key]
+            if isinstance(child, Group) and isinstance(stored, dict):
+                yield from child.pair(stored)
+            elif child and not isinstance(child, Group):
+                yield child, stored
+            elif stored is not member:  # else it has been filled in place
+                raise MismatchError(
+                    f'"{self._path_of(key)}" is a {type(stored).__name__} in the checkpoint and a '
+                    f"{type(member).__name__} in the program; use the state that was saved"
+                )
 
 
 class Loader(Entry):
     """A source of batches that knows its position."""
 
     epoch = 0  # the pass that Run.steps() is in
+    _is_restored = False  # and not yet used
 
     @property
     def is_ours(self) -> bool:
@@ -103,18 +117,34 @@ class Loader(Entry):
     def destination(self) -> Any:
         return None
 
+    def put(self, state: Any) -> None:
+        super().put(state)
+        self._is_restored = True
+
     def notes(self) -> dict[str, Any]:
         return {"epoch": self.epoch}
 
     def put_notes(self, notes: dict[str, Any]) -> None:
         self.epoch = notes["epoch"]
 
-    def set_epoch(self, epoch: int) -> None:
-        sampler: Any = getattr(self.source, "sampler", None)
-        for holder in (self.source, sampler):
-            if hasattr(holder, "set_epoch"):
-                holder.set_epoch(epoch)
-                return
+    def prepare(self, epoch: int) -> None:
+        """Comes before each pass."""
+        self._set_epoch(epoch)
+        if self._is_restored and not self.is_ours:
+            # torchdata draws a seed even for a pass that it only takes up again. Asked for its
+            # state, it makes that iterator now.
+            generators = _generators.get()
+            self.get()
+            _generators.put(generators)
+        self._is_restored = False
+
+    def _set_epoch(self, epoch: int) -> None:
+        batches = getattr(self.source, "batch_sampler", None)
+        samplers = (getattr(holder, "sampler", None) for holder in (self.source, batches))
+        inner = [*samplers, batches, getattr(self.source, "dataset", None)]
+        for holder in [self.source] if hasattr(self.source, "set_epoch") else inner:
+            if set_epoch := getattr(holder, "set_epoch", None):
+                set_epoch(epoch)
 
 
 class Accessed(Entry):
@@ -131,6 +161,19 @@ class Accessed(Entry):
 
     def put(self, state: Any) -> None:
         self._put(state)
+
+
+class Collected(Entry):
+    """A list or dict that starts empty, and that the program fills with plain values."""
+
+    def get(self) -> Any:
+        return self.source
+
+    def put(self, state: Any) -> None:
+        if type(state) is not type(self.source):
+            raise TypeError(f"that is a {type(state).__name__}")
+        self.source.clear()
+        (self.source.extend if isinstance(state, list) else self.source.update)(state)
 
 
 def _array_types() -> tuple[type, ...]:
@@ -152,6 +195,8 @@ def _adapt_generator(value: Any, path: str) -> Entry | None:
 
 
 def adapt(value: Any, path: str) -> Entry:
+    if isinstance(value, type):
+        raise UsageError(f'"{path}" is the class {value.__name__}; give an object of it')
     if "torch" in sys.modules:
         from reprieve import _torch_entries
 
@@ -159,6 +204,8 @@ def adapt(value: Any, path: str) -> Entry:
             return entry
     if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
         return (Loader if hasattr(value, "__iter__") else Entry)(value, path)
+    if isinstance(value, dict | list) and not value:
+        return Collected(value, path)
     if isinstance(value, Mapping | list | tuple):
         return Group(value, path)
     if entry := _adapt_generator(value, path):

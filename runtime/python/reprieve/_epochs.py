@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import _reprieve
+from _reprieve import UsageError
 
+from reprieve._entries import Loader
 from reprieve._hooks import Hooks
 from reprieve._snapshot import Snapshot
 
@@ -18,28 +20,48 @@ class Epochs:
     def __init__(self, hooks: Hooks) -> None:
         self._hooks = hooks
         self._contents = hooks.contents
-        self._began: tuple[int, list[Any]] | None = None  # the step, and the loaders' iterators
+        self._loader: Loader | None = None
+        self._began: tuple[int, Any] | None = None  # the step, and _spent_iterator() then
         self._tail: tuple[int, Snapshot] | None = None
         self._save_at_end = False
+
+    def follow(self, source: object) -> None:
+        """Picks the loader whose end begins the tail."""
+        found = [one for one in self._contents.loaders if source is None or one.source is source]
+        if not found:
+            raise UsageError(
+                "epochs: a restart would repeat the steps of the interrupted epoch; put the loader "
+                "in the run's state, or use steps()"
+            )
+        if source is None and len(found) > 1:
+            raise UsageError(
+                "epochs: the state has several loaders; give the one that you train on, as in "
+                "run.epochs(n, loader)"
+            )
+        self._loader = found[0]
 
     def iterate(self, total: int) -> Iterator[int]:
         contents = self._contents
         while contents.epoch < total and not _reprieve.finished():
             for loader in contents.loaders:
-                loader.set_epoch(contents.epoch)
-                if loader.is_ours:
-                    loader.source.on_exhausted = self._note_tail
-            self._began = _reprieve.completed(), self._iterators()
+                loader.prepare(contents.epoch)
+            if self._loader and self._loader.is_ours:
+                self._loader.source.on_exhausted = self._note_tail
+            self._began = _reprieve.completed(), self._spent_iterator()
             yield contents.epoch
+            if not _reprieve.completed() and not _reprieve.finished():
+                raise UsageError(
+                    "epochs: a whole epoch took no step, so nothing could be saved; call "
+                    "run.step() after each step"
+                )
             if self._began:
                 self.end(save=self._save_at_end or contents.epoch + 1 == total)
 
     def leave(self) -> None:
         self._began = self._tail = None
         self._save_at_end = False
-        for loader in self._contents.loaders:
-            if loader.is_ours:
-                loader.source.on_exhausted = None
+        if self._loader and self._loader.is_ours:
+            self._loader.source.on_exhausted = None
 
     def end(self, save: bool) -> None:
         self.leave()
@@ -47,10 +69,11 @@ class Epochs:
         if save:
             _reprieve.save(None)
 
-    def _iterators(self) -> list[Any]:
-        """Those of torchdata's loaders, which do not say when they run out."""
-        others = (loader for loader in self._contents.loaders if not loader.is_ours)
-        return [getattr(loader.source, "_iterator", None) for loader in others]
+    def _spent_iterator(self) -> Any:
+        """For torchdata's loaders, which do not say when they run out."""
+        theirs = self._loader and not self._loader.is_ours and self._loader.source
+        iterator = getattr(theirs, "_iterator", None)
+        return iterator if getattr(iterator, "_finished", False) else None
 
     def _before_tail(self) -> Snapshot | None:
         return self._tail[1] if self._tail and self._tail[0] == _reprieve.completed() else None
@@ -62,11 +85,10 @@ class Epochs:
     def is_in_tail(self) -> bool:
         if not self._began:
             return False
-        step, iterators = self._began
-        return bool(self._before_tail()) or any(
-            getattr(now, "_finished", False) and (now is not then or _reprieve.completed() > step)
-            for now, then in zip(self._iterators(), iterators, strict=True)
-        )
+        (step, then), now = self._began, self._spent_iterator()
+        # With persistent workers, one iterator serves every pass.
+        ran_out = now is not None and (now is not then or _reprieve.completed() > step)
+        return ran_out or bool(self._before_tail())
 
     @contextlib.contextmanager
     def resume_point(self) -> Iterator[bool]:

@@ -38,7 +38,7 @@ class Hooks:
         for hook in self.on_stop:
             try:
                 hook()
-            except Exception:
+            except (Exception, SystemExit):  # an exit would hide the stop, and skip the others
                 traceback.print_exc()
         # The requeue that follows may end this process before Python has shut down.
         for stream in (sys.stdout, sys.stderr):

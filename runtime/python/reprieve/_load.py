@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import _reprieve
-from _reprieve import MismatchError, UsageError
+from _reprieve import MismatchError
 
+from reprieve import _arguments
 from reprieve._snapshot import RESERVED, read_tree
 from reprieve._tree import Decoder, children, no_collections
 
@@ -32,10 +33,13 @@ class Checkpoint:
 def checkpoints(directory: str | os.PathLike[str]) -> list[Checkpoint]:
     """The checkpoints in a run directory, newest first."""
     found = []
-    for facts in json.loads(_reprieve.list_json(os.fsencode(directory))):
+    folder = _arguments.directory(directory)
+    if not os.path.lexists(folder):  # as before a run's first start
+        return []
+    for facts in json.loads(_reprieve.list_json(folder)):
         if "time_ms" in facts:
             facts["time"] = facts.pop("time_ms") / 1000
-        found.append(Checkpoint(Path(directory, facts.pop("name")), **facts))
+        found.append(Checkpoint(Path(os.fsdecode(folder), facts.pop("name")), **facts))
     return found
 
 
@@ -52,13 +56,15 @@ def load(
     Sharded tensors come whole, and what each rank has of its own is that of `rank`. Beside the
     state's names, "reprieve" has the step, the values and the config. `only` picks among those.
     """
-    if rank < 0 or (step or 0) < 0:
-        raise UsageError("load: step and rank cannot be negative")
-    names = [only] if isinstance(only, str) else None if only is None else list(only)
+    rank = _arguments.count(rank, "rank")
+    step = -1 if step is None else _arguments.count(step, "step")
+    names = None if only is None else list(_arguments.names(only, "only"))
     loaded: dict[str, Any] = {}
 
     @no_collections()
     def read(checkpoint: object, saved_step: int, world_size: int) -> None:
+        if rank >= world_size:
+            raise MismatchError(f"the checkpoint has a world size of {world_size}: no rank {rank}")
         tree = read_tree(checkpoint, rank)
         own = ["dict", ["step", "values", "config"], [saved_step, tree["values"], tree["config"]]]
         whole = ["dict", [*tree["state"][1], RESERVED], [*tree["state"][2], own]]
@@ -73,5 +79,5 @@ def load(
         loaded.update(decoder.decode(whole))
         decoder.read()
 
-    _reprieve.load(os.fsencode(directory), -1 if step is None else step, tag, read)
+    _reprieve.load(_arguments.directory(directory), step, _arguments.tag(tag, "load"), read)
     return loaded

@@ -84,8 +84,8 @@ def check(
         differing |= {path for path, name in found if not name or ours[name] != others[name]}
     if differing:
         raise mismatch(
-            f"the checkpoint has a world size of {saved_size} and this run {world_size}, and some "
-            "state is each rank's own",
+            f"the checkpoint was saved with a world size of {saved_size}, not {world_size}, and "
+            "some state is each rank's own",
             (f'"{path}"' for path in differing),
             "launch as many ranks as before, or list these in allow_change: then a loader starts "
             "its epoch again, and other state is rank 0's",

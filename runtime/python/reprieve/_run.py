@@ -2,9 +2,9 @@
 
 import contextlib
 import datetime
-import enum
 import functools
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import Any, Literal, Self, TypeVar, overload
 import _reprieve
 from _reprieve import MismatchError, Stopped, UsageError
 
-from reprieve import _generators
+from reprieve import _arguments, _generators
 from reprieve._batches import Batches
 from reprieve._epochs import Epochs
 from reprieve._hooks import Hooks
@@ -22,23 +22,6 @@ from reprieve._snapshot import Contents, Restore
 
 Batch = TypeVar("Batch")
 Hook = TypeVar("Hook", bound=Callable[[], object])
-
-
-def _text(value: object) -> str:
-    """A setting's value as the runtime reads it."""
-    if isinstance(value, datetime.timedelta):
-        value = value.total_seconds()
-    if isinstance(value, float):
-        return f"{value:f}".rstrip("0").rstrip(".")
-    if isinstance(value, list | tuple | set | frozenset):
-        return ",".join(map(_text, value)) or "none"
-    if value is False:
-        return "off"
-    return value.name if isinstance(value, enum.Enum) else str(value)
-
-
-def _names(given: str | Iterable[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)
 
 
 def _torch_ranks() -> dict[str, int]:
@@ -91,18 +74,27 @@ class Run:
     ) -> None:
         if not isinstance(state, Mapping | None):
             raise UsageError('state is a dict of names, such as {"model": model}')
-        self._pattern = os.fsencode(directory)
+        self._pattern = _arguments.directory(directory)
         self._settings = {key: value for key, value in settings.items() if value is not None}
         self._contents = Contents(
-            {} if state is None else state, config, _names(allow_change), _names(replicated)
+            {} if state is None else state,
+            config,
+            _arguments.names(allow_change, "allow_change"),
+            _arguments.names(replicated, "replicated"),
         )
+        if on_save is not None:
+            _arguments.check_hook(on_save, "on_save", "step", "reasons")
+        if completed is not None:
+            completed = _arguments.count(completed, "completed")
         self._hooks = Hooks(self._contents, on_save)
-        if on_stop:
+        if on_stop is not None:
             self.on_stop(on_stop)
         self._epochs = Epochs(self._hooks)
         self._given_step = completed
         self._is_open = False
         self._completed = completed or 0
+        self._finished = False
+        self._timed_phase: str | None = None
         self._restored_step = 0
         self.resumed = False
 
@@ -112,8 +104,9 @@ class Run:
         settings = self._settings
         if not settings.keys() & {"rank", "world_size"}:
             settings = _torch_ranks() | settings
-        words = tuple(f"{key}={_text(value)}" for key, value in settings.items())
-        _reprieve.open(self._pattern, words, self._hooks)
+        words = tuple(f"{key}={_arguments.text(value)}" for key, value in settings.items())
+        interruptible = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        _reprieve.open(self._pattern, words, self._hooks, interruptible)
         self._is_open = True
         try:
             self._restore()
@@ -121,7 +114,7 @@ class Run:
             # A requeue would only meet the same mismatch again.
             self._close("quit" if isinstance(error, MismatchError) else _way_out(error))
             raise
-        self._batches = Batches(self._contents.loaders, resumed=self._restored_step > 0)
+        self._batches = Batches(self._contents.loaders)
         return self
 
     def _restore(self) -> None:
@@ -141,6 +134,7 @@ class Run:
     ) -> None:
         if not self._is_open:
             return
+        _reprieve.require_idle()
         try:
             if error is None and self._epochs.is_in_tail():
                 self._epochs.end(save=True)
@@ -151,9 +145,10 @@ class Run:
             self._close("save" if error is None else _way_out(error))
 
     def _close(self, how: Literal["save", "quit", "abandon"]) -> None:
-        self._completed = _reprieve.completed()
+        self._completed, self._finished = _reprieve.completed(), _reprieve.finished()
+        self._hooks.saved_step = 0
         self._is_open = False
-        self._batches = Batches([], resumed=False)
+        self._batches = Batches([])
         self._epochs.leave()
         _reprieve.close(how)
 
@@ -181,7 +176,7 @@ class Run:
     @property
     def finished(self) -> bool:
         """Whether finish() has been called, in this run or before a restart."""
-        return self._is_open and _reprieve.finished()
+        return _reprieve.finished() if self._is_open else self._finished
 
     @property
     def stop_pending(self) -> bool:
@@ -195,17 +190,17 @@ class Run:
         _reprieve.step()
 
     @overload
-    def steps(self, total: int) -> Iterator[int]: ...
+    def steps(self, total: float) -> Iterator[int]: ...
     @overload
-    def steps(self, total: int, loader: Iterable[Batch]) -> Iterator[tuple[int, Batch]]: ...
-    def steps(self, total: int, loader: Iterable[Any] | None = None) -> Iterator[Any]:
+    def steps(self, total: float, loader: Iterable[Batch]) -> Iterator[tuple[int, Batch]]: ...
+    def steps(self, total: float, loader: Iterable[Any] | None = None) -> Iterator[Any]:
         """The steps still to do, each with a batch if there is a loader."""
         self._require_open("steps")
-        total = int(total)  # people write 1e6
+        total = _arguments.count(total, "steps")
         batch_for = None if loader is None else self._batches.source_for(loader)
         if total >= self._restored_step:
             self._rewind_generators()
-        steps = iter(functools.partial(_reprieve.next, total), None)
+        steps = iter(functools.partial(_reprieve.next, self._hooks, total), None)
         return steps if batch_for is None else ((step, batch_for(step)) for step in steps)
 
     def _rewind_generators(self) -> None:
@@ -214,9 +209,14 @@ class Run:
         if restored and self.completed == self._restored_step:
             _generators.put(restored)
 
-    def epochs(self, total: int) -> Iterator[int]:
-        """The epochs still to do, from the interrupted one. Call step() after each step."""
+    def epochs(self, total: float, loader: Iterable[Any] | None = None) -> Iterator[int]:
+        """The epochs still to do, from the interrupted one. Call step() after each step.
+
+        If the state has several loaders, `loader` is the one whose pass makes an epoch.
+        """
         self._require_open("epochs")
+        total = _arguments.count(total, "epochs")
+        self._epochs.follow(loader)
         if total >= self.epoch:
             self._rewind_generators()
         return self._epochs.iterate(total)
@@ -228,6 +228,7 @@ class Run:
         and never resumed from.
         """
         self._require_open("save")
+        tag = _arguments.tag(tag, "save")
         with (
             self._epochs.resume_point() if tag is None else contextlib.nullcontext(True) as possible
         ):
@@ -245,11 +246,22 @@ class Run:
     ) -> Iterator[None]:
         """Long work with no steps. It saves first, on all ranks, unless `save` is false."""
         self._require_open("phase")
+        if timeout is not None and self._timed_phase is not None:
+            raise UsageError(
+                f'phase "{name}": "{self._timed_phase}" is around it; give only one a timeout'
+            )
         with self._epochs.resume_point() if save else contextlib.nullcontext(False) as possible:
-            _reprieve.phase(name, None if timeout is None else _text(timeout), possible)
+            _reprieve.phase(
+                str(name), None if timeout is None else _arguments.text(timeout), possible
+            )
+        if timeout is None:
+            yield
+            return
+        self._timed_phase = name
         try:
             yield
         finally:
+            self._timed_phase = None
             _reprieve.end_phase()
 
     def finish(self) -> None:
@@ -271,6 +283,7 @@ class Run:
 
     def on_stop(self, hook: Hook) -> Hook:
         """Adds a hook that runs once at a stop, after the commit. Serves as a decorator."""
+        _arguments.check_hook(hook, "on_stop")
         self._hooks.on_stop.append(hook)
         return hook
 

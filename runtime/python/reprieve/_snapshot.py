@@ -1,6 +1,7 @@
 """All that a Python run keeps: into a checkpoint, and out of one."""
 
 import json
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from reprieve._tree import U8, Decoder, Encoder, covers, no_collections, unsavab
 RESERVED = "reprieve"
 TREE = "reprieve.tree"
 TREE_VERSION = 1
+_SAMPLE_BYTES = 4096
 
 
 def read_tree(checkpoint: object, rank: int) -> dict[str, Any]:
@@ -34,8 +36,20 @@ class Values(dict[str, Any]):
     """Refuses at once what could not be saved later."""
 
     def __setitem__(self, key: str, value: Any) -> None:
-        Encoder().encode(value, f"values.{key}")
+        try:
+            Encoder().encode({key: value}, "values")
+        except RecursionError:
+            raise unsavable(f"values.{key}", "it contains itself") from None
         super().__setitem__(key, value)
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def update(self, *others: Any, **named: Any) -> None:
+        for key, value in dict(*others, **named).items():
+            self[key] = value
 
 
 class Snapshot:
@@ -51,14 +65,25 @@ class Snapshot:
         return self._encoder.alive, [tensor[1] for tensor in tensors]
 
     def _current_versions(self) -> list[int]:
-        return [tensor._version for tensor in self._encoder.alive if not tensor.is_inference()]
+        """NumPy counts no writes, and torch none through `.data`, so contents are looked at too."""
+        import ctypes
+
+        tensors = self._encoder.alive
+        samples = (
+            ctypes.string_at(tensor.data_ptr(), min(tensor.nbytes, _SAMPLE_BYTES))
+            for tensor in tensors
+            if tensor.is_cpu and tensor.is_contiguous() and tensor.numel()
+        )
+        arrays = (data for _, data, *_ in self._encoder.tensors if not isinstance(data, int))
+        versions = [tensor._version for tensor in tensors if not tensor.is_inference()]
+        return [*versions, *map(zlib.crc32, samples), *map(zlib.crc32, arrays)]
 
     def watch(self) -> "Snapshot":
         self._versions = self._current_versions()
         return self
 
     def is_intact(self) -> bool:
-        """Whether none of torch's tensors has been written to since watch()."""
+        """Whether no tensor or array has been written to since watch()."""
         return self._versions == self._current_versions()
 
 
@@ -72,7 +97,10 @@ class Contents:
     ) -> None:
         if RESERVED in state:
             raise UsageError(f'the name "{RESERVED}" is reserved; call that state something else')
-        self.root = Group(state, "")
+        try:
+            self.root = Group(state, "")
+        except RecursionError:
+            raise unsavable("state", "it contains itself") from None
         self.entries = list(self.root.walk())
         self.loaders = [entry for entry in self.entries if isinstance(entry, Loader)]
         self.config = plain_config(config)
@@ -166,7 +194,7 @@ class Restore:
             for entry, _, noted in sorted(restored, key=lambda item: "gradients" in item[2]):
                 if noted:
                     entry.put_notes(noted)
-            contents.values.update(values)
+            dict.update(contents.values, values)
             contents.epoch = tree["epoch"]
             contents.generators = generators
             if generators:
@@ -180,5 +208,5 @@ def _put(entry: Entry, stored: Any) -> None:
         entry.put(stored)
     except Error:
         raise
-    except (RuntimeError, ValueError, KeyError, TypeError) as error:
+    except (RuntimeError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise MismatchError(f'"{entry.path}" does not take its stored state: {error}') from error

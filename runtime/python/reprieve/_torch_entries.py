@@ -1,5 +1,6 @@
 """Modules, optimizers and schedulers in a run's `state`."""
 
+import warnings
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -41,9 +42,8 @@ class Module(Entry):
         super().__init__(source, path)
         wrappers = [module for module in source.modules() if _wrapped_attribute(module)]
         self._is_wrapped = bool(wrappers)
-        self._parallel = [
-            _ddp.Buckets(m) for m in wrappers if isinstance(m, DistributedDataParallel)
-        ]
+        self._ddps = [m for m in wrappers if isinstance(m, DistributedDataParallel)]
+        self._parallel = [_ddp.Buckets(ddp) for ddp in self._ddps]
         self._live: dict[str, Any] = {}
 
     def _key(self, key: str) -> str:
@@ -74,11 +74,17 @@ class Module(Entry):
         self.source.load_state_dict(live)
 
     def notes(self) -> dict[str, Any]:
-        return {"buckets": [buckets.order() for buckets in self._parallel]}
+        return {
+            "buckets": [buckets.order() for buckets in self._parallel],
+            # After no_sync() or an evaluation, the next forward() does not broadcast buffers.
+            "broadcasts": [ddp.require_forward_param_sync for ddp in self._ddps],
+        }
 
     def put_notes(self, notes: dict[str, Any]) -> None:
         for buckets, order in zip(self._parallel, notes["buckets"], strict=False):
             buckets.replay(order)
+        for ddp, broadcasts in zip(self._ddps, notes.get("broadcasts", ()), strict=False):
+            ddp.require_forward_param_sync = broadcasts
 
     def replicated_addresses(self, known: set[int]) -> set[int]:
         return {_address(p) for ddp in self._parallel for p in ddp.replicated_parameters()} - {0}
@@ -110,14 +116,22 @@ class Configured(Entry):
         return {key: value for key, value in state.items() if key != "_last_lr"}
 
     def notes(self) -> dict[str, Any]:
-        return {"built": _as_built[self.source]}
+        return {"built": _as_built[self.source], "class": type(self.source).__name__}
 
     def review(self, state: Any, notes: dict[str, Any], changes: Changes) -> None:
+        if (kind := type(self.source).__name__) != notes.get("class", kind):
+            raise mismatch(
+                f'"{self.path}" is of another class than in the checkpoint',
+                [f"it was {notes['class']} and is {kind}"],
+                "change it back, or give it a new name and list both names in allow_change",
+            )
         before, now = notes.get("built", {}), _as_built[self.source]
         for place in before.keys() & now.keys():
             key = next(part for part in reversed(place) if isinstance(part, str))
             name = f"{self.path}.{self._ALIASES.get(key, key)}"
-            if "_last_lr" not in place and changes.accept(name, before[place], now[place]):
+            # A scheduler's rates are copies of its optimizer's, so one permission serves both.
+            allowed = key == "base_lrs" and changes.allows_any("lr")
+            if "_last_lr" not in place and changes.accept(name, before[place], now[place], allowed):
                 self._override(state, place, before, now)
 
     def _override(self, state: Any, place: Path, before: Any, now: Any) -> None:
@@ -199,12 +213,15 @@ class Optimizer(Configured):
         return {"state": self._like_parameters()}
 
     def notes(self) -> dict[str, Any]:
-        return super().notes() | {"gradients": self._pending_gradients()}
+        stepped = getattr(self.source, "_opt_called", False)
+        return super().notes() | {"gradients": self._pending_gradients(), "stepped": stepped}
 
     def notes_destination(self) -> Any:
         return {"gradients": self._like_parameters()}
 
     def review(self, state: Any, notes: dict[str, Any], changes: Changes) -> None:
+        if not isinstance(state, dict):
+            return  # put() will refuse it
         ours, theirs = (
             [len(group["params"]) for group in groups]
             for groups in (
@@ -221,7 +238,9 @@ class Optimizer(Configured):
         super().review(state, notes, changes)
 
     def put(self, state: Any) -> None:
-        self.source.load_state_dict(state)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Optimizer.load_state_dict currently casts")
+            self.source.load_state_dict(state)
         # That casts each moment to its parameter's type, which would round the more precise ones.
         for index, parameter in enumerate(self._parameters()):
             loaded = self.source.state.get(parameter, {})
@@ -231,6 +250,8 @@ class Optimizer(Configured):
                     loaded[key] = stored.to(cast.device)
 
     def put_notes(self, notes: dict[str, Any]) -> None:
+        if notes.get("stepped"):  # or a scheduler warns that it has stepped first
+            self.source._opt_called = True
         for index, parameter in enumerate(self._parameters()):
             if (gradient := notes.get("gradients", {}).get(index)) is not None:
                 parameter.grad = gradient.to(parameter.device)
