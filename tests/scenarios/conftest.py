@@ -1,13 +1,31 @@
+import json
+
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Training  # noqa: E402
+from harness import BUILD, TRAINERS, Training  # noqa: E402
+
+
+def is_sanitized():
+    options = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_text())
+    return any(o["name"] == "b_sanitize" and o["value"] not in ("none", []) for o in options)
+
+
+def pytest_generate_tests(metafunc):
+    # Python itself is built with no sanitizer, so it cannot load a library that has one.
+    if metafunc.definition.get_closest_marker("both_trainers") and not is_sanitized():
+        metafunc.parametrize("language", TRAINERS)
 
 
 @pytest.fixture
-def training(tmp_path):
-    made = Training(tmp_path)
+def language():
+    return "c"
+
+
+@pytest.fixture
+def training(tmp_path, language):
+    made = Training(tmp_path, language)
     yield made
     made.end()
     for output in sorted(tmp_path.glob("output-*.txt"))[-3:]:

@@ -1,8 +1,12 @@
-"""Runs tests/programs/trainer.c, whose top comment explains its options, and reads what it did."""
+"""Runs tests/programs/trainer.c, whose top comment explains its options, and reads what it did.
+
+trainer.py is its twin, through the Python binding.
+"""
 
 import json
 import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,8 +14,20 @@ from types import SimpleNamespace
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("REPRIEVE_BUILD", ROOT / "build/plain")).resolve()
 TRAINER = BUILD / "tests/programs/trainer"
+PYTHON_PATH = [str(ROOT / "runtime/python"), str(BUILD / "runtime/python")]
+TRAINERS = {
+    "c": [TRAINER],
+    "python": [
+        *("/usr/bin/env", "PYTHONPATH=" + os.pathsep.join(PYTHON_PATH)),
+        *(sys.executable, "-S", ROOT / "tests/programs/trainer.py"),
+    ],
+}
 FAULTS = BUILD / "tests/programs/libfaults.so"
 COMMAND = BUILD / "runtime/command/reprieve"
+TORCHRUN = [
+    *(sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--no-python"),
+    *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "--"),
+]
 STOPPED = 75
 PATIENCE = 120
 
@@ -81,8 +97,9 @@ class Launch:
 class Training:
     """One run directory and one log of events, over any number of launches."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, language="c"):
         folder.mkdir(exist_ok=True)
+        self.program = TRAINERS[language]
         self.folder = folder
         self.directory = folder / "run"
         self.log = folder / "events.jsonl"
@@ -95,7 +112,7 @@ class Training:
     def command(self, *options):
         """The trainer's command line. Without --steps it trains until finish() is called."""
         common = ["--dir", self.directory, "--log", self.log, "--until", self.until]
-        return [str(word) for word in (TRAINER, *common, "--step-ms", 5, *options)]
+        return [str(word) for word in (*self.program, *common, "--step-ms", 5, *options)]
 
     def start(self, *options, ranks=1, only=None, env=None, prefix=(), into=None):
         """Starts all ranks or `only` some. `env` may be a function of the rank."""

@@ -5,7 +5,7 @@ import signal
 import pytest
 from harness import STOPPED, wait_for
 
-pytestmark = pytest.mark.sanitized
+pytestmark = [pytest.mark.sanitized, pytest.mark.both_trainers]
 
 
 def errors(training):

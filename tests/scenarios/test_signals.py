@@ -5,9 +5,9 @@ import random
 import signal
 
 import pytest
-from harness import STOPPED, Training, wait_for
+from harness import STOPPED, wait_for
 
-pytestmark = pytest.mark.sanitized
+pytestmark = [pytest.mark.sanitized, pytest.mark.both_trainers]
 
 
 def stop_steps(training, launch):
@@ -216,8 +216,7 @@ def test_sigterm_ends_a_rank_that_is_stuck_in_a_broken_run(training):
     assert not training.checkpoints()
 
 
-def test_a_dead_reader_of_the_output_does_not_cost_the_save(tmp_path):
-    training = Training(tmp_path)
+def test_a_dead_reader_of_the_output_does_not_cost_the_save(training):
     reader, writer = os.pipe()
     os.close(reader)
     command = training.command("--at", "mid:2=raise:TERM")

@@ -6,7 +6,7 @@ import os
 import pytest
 from harness import STOPPED, reprieve, wait_for
 
-pytestmark = pytest.mark.sanitized
+pytestmark = [pytest.mark.sanitized, pytest.mark.both_trainers]
 
 
 def test_a_period_in_steps_saves_at_its_multiples_across_restarts(training):

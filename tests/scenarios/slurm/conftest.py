@@ -43,8 +43,8 @@ def cluster(start_cluster):
 
 
 @pytest.fixture
-def training(work):
-    made = JobTraining(work / "training")
+def training(work, language):
+    made = JobTraining(work / "training", language)
     yield made
     made.end()
 

@@ -10,6 +10,7 @@ def submit(cluster, line, *flags, **options):
     return cluster.submit(f"srun {line}", "--reprieve", "-N2", "--time=60", *flags, **options)
 
 
+@pytest.mark.both_trainers
 @pytest.mark.parametrize(
     ("conf", "flags"),
     [
@@ -31,6 +32,7 @@ def test_a_preempted_run_comes_back(start_cluster, training, conf, flags):
     assert "will not be requeued" not in job.output
 
 
+@pytest.mark.both_trainers
 def test_seven_preemptions_in_a_row_do_not_hold_the_job(cluster, training):
     job = submit(cluster, training.line())
     for restarts in range(7):

@@ -13,6 +13,7 @@ def wrapped(line):
     return shlex.join(["bash", "-c", f"{line}; echo wrapper went on"])
 
 
+@pytest.mark.both_trainers
 def test_a_save_outlasts_a_wrapper_that_dies_of_the_signal(cluster, training):
     gate, faults = training.slow_save()
     job = cluster.submit(f"srun {wrapped(training.line(**faults))}", "--reprieve", "-N2")
@@ -24,6 +25,7 @@ def test_a_save_outlasts_a_wrapper_that_dies_of_the_signal(cluster, training):
     training.assert_completes(job)
 
 
+@pytest.mark.both_trainers
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_signal_that_reaches_only_one_warden_saves_and_requeues(cluster, training, rank):
     job = cluster.submit(f"srun {wrapped(training.line())}", "--reprieve", "-N2")
@@ -32,6 +34,7 @@ def test_a_signal_that_reaches_only_one_warden_saves_and_requeues(cluster, train
     training.assert_completes(job)
 
 
+@pytest.mark.both_trainers
 def test_a_term_that_reaches_only_the_warden_saves_and_then_ends_the_wrapper(cluster, training):
     job = cluster.submit(f"srun {wrapped(training.line())}", "--reprieve")
     os.kill(warden_of(training.await_run()), signal.SIGTERM)

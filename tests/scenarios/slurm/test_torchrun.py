@@ -1,0 +1,50 @@
+"""The Python trainer under torchrun, which passes signals on and has a patience of its own."""
+
+import os
+import shlex
+import signal
+from pathlib import Path
+
+import pytest
+from cluster import parent_of, until, warden_of
+from harness import TORCHRUN
+
+
+@pytest.fixture
+def language():
+    return "python"
+
+
+def submit(cluster, line, **options):
+    return cluster.submit(f"srun {shlex.join(TORCHRUN)} {line}", "--reprieve", **options)
+
+
+@pytest.mark.parametrize("reaches", ["every process", "the task's own"])
+def test_a_signal_saves_and_requeues(cluster, training, reaches):
+    job = submit(cluster, training.line())
+    pid = training.await_run()
+    if reaches == "every process":
+        cluster.preempt()
+    else:
+        os.kill(warden_of(pid), signal.SIGUSR1)
+    training.assert_completes(job)
+
+
+def test_a_save_outlasts_torchrun(cluster, training):
+    gate, faults = training.slow_save()
+    job = submit(cluster, training.line(**faults))
+    pid = training.await_run()
+    assert b"TORCH_ELASTIC_SHUTDOWN_TIMEOUT=600\0" in Path(f"/proc/{pid}/environ").read_bytes()
+    job.signal("USR1")
+    training.await_held(gate)
+    os.kill(parent_of(pid), signal.SIGKILL)
+    until(lambda: parent_of(pid) == warden_of(pid), "torchrun's death")
+    gate.unlink()
+    training.assert_completes(job)
+
+
+def test_a_worker_that_always_raises_is_requeued_until_that_gains_nothing(cluster, training):
+    job = submit(cluster, training.line("--set", "every=4steps", "--at", "mid:7@1=throw"))
+    assert job.end() == ("FAILED", 2)
+    assert training.checkpoints() == ["step-000000004"]
+    assert [event.step for event in training.events("restored", rank=0)] == [0, 4, 4]
