@@ -13,6 +13,7 @@ python.extension_module(
   dependencies: [libreprieve, python_headers],
   install: true,
 )
+python.install_sources('_reprieve.pyi', pure: false)
 install_subdir(
   'reprieve',
   install_dir: python.get_install_dir(pure: false),
