@@ -173,6 +173,15 @@ static const void *place(char **at, const void *bytes, size_t size)
     return size ? memcpy(*at - size, bytes, size) : *at;
 }
 
+/* uthash waits for chains of ten, and each link costs a cache miss. Without memory they stay. */
+static void keep_chains_short(UT_hash_table *table)
+{
+    int short_of_memory = 0;
+    if (table->num_items > table->num_buckets)
+        HASH_EXPAND_BUCKETS(hh, table, short_of_memory);
+    (void)short_of_memory;
+}
+
 /* Copies `draft`, with all that it points to behind it. */
 static reprieve_status insert(rp_state *state, const rp_tensor *draft)
 {
@@ -200,6 +209,7 @@ static reprieve_status insert(rp_state *state, const rp_tensor *draft)
                                 tensor);
     if (!tensor->hh.tbl)
         return rp_fail_memory();
+    keep_chains_short(tensor->hh.tbl);
     state->size += tensor->size;
     state->texts_length += texts_length;
     state->widths[tensor->width].size += tensor->size;
