@@ -15,7 +15,7 @@
 #include "store/output.h"
 
 /* A window costs each file at least a chunk, so it grows with their number. */
-#define WINDOW_MIN (32 * RP_CHUNK)
+#define WINDOW_MIN (16 * RP_CHUNK)
 #define WINDOW_MAX (256 * RP_CHUNK)
 /* Parts that are cut along an inner axis come in many short runs, and each takes memory. */
 #define EXTENTS_MAX (1 << 18)

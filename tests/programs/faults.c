@@ -11,6 +11,7 @@
  *   FAULT_HOLD_READ_WHILE=path  the same for a read of one: a slow restore
  *   FAULT_FAIL_READ_WHILE=path  reads of *.safetensors fail, with FAULT_ERRNO, while path exists
  *   FAULT_NO_DIRECT=1           direct I/O is refused when asked for; =late, only when used
+ *   FAULT_NO_TMPFILE=1          files with no name are refused, as on NFS
  *   FAULT_RANK=r                act on, and count, only that rank's shard file
  *   FAULT_TRACE=path            each change is appended to path, as "call path"
  */
@@ -147,6 +148,14 @@ static bool refuses_direct(const char *when, int flags, int fd, const char *name
     return *file.path && fail_with(EINVAL);
 }
 
+static bool refuses_unnamed(int flags, int fd, const char *name)
+{
+    if (!getenv("FAULT_NO_TMPFILE") || (flags & O_TMPFILE) != O_TMPFILE)
+        return false;
+    target file = target_at(fd, name);
+    return *file.path && fail_with(EOPNOTSUPP);
+}
+
 static bool transfer_fails(const char *variable, int fd)
 {
     if (getenv("FAULT_NO_DIRECT") && refuses_direct("late", REAL(fcntl)(fd, F_GETFL), fd, ""))
@@ -174,7 +183,7 @@ static bool sync_fails(int fd)
 static int open_unless_faulty(int folder, const char *path, int flags, va_list rest)
 {
     mode_t mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
-    if (refuses_direct("1", flags, folder, path) ||
+    if (refuses_direct("1", flags, folder, path) || refuses_unnamed(flags, folder, path) ||
         (flags & O_CREAT && change_fails("create", folder, path)))
         return -1;
     return REAL(openat)(folder, path, flags, mode);

@@ -66,6 +66,21 @@ START_TEST(calls_out_of_order_are_errors)
 }
 END_TEST
 
+START_TEST(the_limits_on_ranks_and_tags_are_stated_when_exceeded)
+{
+    const char *too_many[] = {"rank=0", "world_size=1048577", NULL};
+    ck_assert_int_lt(reprieve_open(&run, "run", too_many), 0);
+    assert_contains(reprieve_error(), "1048576");
+    open_run();
+    char tag[65] = "";
+    memset(tag, 't', 64);
+    assert_fails(reprieve_save(run, tag), REPRIEVE_ERR_USAGE, "give 1 to 63 bytes");
+    assert_ok(reprieve_save(run, tag + 1));
+    assert_ok(reprieve_wait(run));
+    assert_ok(reprieve_close(run));
+}
+END_TEST
+
 static void *ask_to_stop(void *unused)
 {
     reprieve_request_stop(run);
@@ -122,6 +137,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, leaving_the_loop_early_counts_that_step_once);
     tcase_add_test(tests, a_save_holds_the_state_as_it_was_at_the_call);
     tcase_add_test(tests, calls_out_of_order_are_errors);
+    tcase_add_test(tests, the_limits_on_ranks_and_tags_are_stated_when_exceeded);
     tcase_add_test(tests, another_thread_can_ask_to_stop_and_later_calls_repeat_the_verdict);
     tcase_add_test(tests, a_relative_directory_survives_chdir);
     tcase_add_test(tests, closing_leaves_no_descriptor_behind);

@@ -267,12 +267,15 @@ static reprieve_status export_to(const char *path, bool replace)
 
 static void someone_takes_the_name(void)
 {
+    ck_assert_int_eq(!!*names(".reprieve-partial-*"), !!getenv("FAULT_NO_TMPFILE"));
     write_file("out", "theirs");
 }
 
 START_TEST(an_export_replaces_only_a_plain_file_and_only_when_told)
 {
     commit_tagged(1, "");
+    if (_i)
+        inject("FAULT_NO_TMPFILE", "1");
     meanwhile = someone_takes_the_name;
     assert_fails(export_to("out", false), REPRIEVE_ERR_USAGE, "out exists");
     assert_fails(export_to("out", false), REPRIEVE_ERR_USAGE, "out exists");
@@ -280,6 +283,8 @@ START_TEST(an_export_replaces_only_a_plain_file_and_only_when_told)
     assert_fails(export_to("latest", true), REPRIEVE_ERR_USAGE, "not a plain file");
     assert_fails(export_to("no/where", true), REPRIEVE_ERR_SYSTEM, "cannot create no/where");
     assert_ok(export_to("out", true));
+    assert_ok(export_to("new", false));
+    shell("cmp out new");
     flip_bit("latest/rank-00000.safetensors", RP_BLOCK, 0);
     assert_fails(export_to("other", false), REPRIEVE_ERR_DAMAGED, "fails its checksum");
     ck_assert_str_eq(names("o*"), "out");
@@ -313,6 +318,32 @@ START_TEST(a_kill_or_failure_at_any_point_of_an_export_leaves_the_old_file_or_th
 }
 END_TEST
 
+/* Long names reach the limit sooner. Gives the first refusal. */
+static reprieve_status add_long_names(rp_state *state, int first, int end)
+{
+    static char name[RP_NAME_MAX + 1];
+    reprieve_status status = REPRIEVE_OK;
+    for (int number = first; !status && number < end; number++) {
+        RP_FORMAT(name, "%0*d", RP_NAME_MAX, number);
+        status = rp_state_put(
+            state, &(rp_spec){name, NULL, REPRIEVE_U8, 1, &(uint64_t){0}, .shared = true});
+    }
+    return status;
+}
+
+START_TEST(more_tensors_than_a_header_holds_are_refused_when_registered_or_merged)
+{
+    world all = world_new(2, false);
+    assert_fails(add_long_names(all.states[0], 0, 25000), REPRIEVE_ERR_USAGE, "fewer tensors");
+    assert_ok(add_long_names(all.states[1], 25000, 25100));
+    commit_world(&all, 1);
+    world_free(&all);
+    ck_assert_str_eq(verify(".", ANY), "1:whole");
+    assert_fails(export_to("out", false), REPRIEVE_ERR_USAGE, "too many for one safetensors file");
+    ck_assert_str_eq(names("o*"), "");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests, a_load_chooses_by_step_tag_or_folder);
@@ -323,7 +354,8 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, verify_tells_damage_from_a_read_error);
     tcase_add_test(tests, verify_finds_a_flip_in_any_chunk_of_a_long_file);
     tcase_add_test(tests, verify_does_not_take_pruning_for_damage);
-    tcase_add_test(tests, an_export_replaces_only_a_plain_file_and_only_when_told);
+    tcase_add_loop_test(tests, an_export_replaces_only_a_plain_file_and_only_when_told, 0, 2);
+    tcase_add_test(tests, more_tensors_than_a_header_holds_are_refused_when_registered_or_merged);
     tcase_add_loop_test(
         tests, a_kill_or_failure_at_any_point_of_an_export_leaves_the_old_file_or_the_new, 0, 2);
 }
