@@ -239,7 +239,7 @@ class _Training:
     def _reenter(self, given: dict[str, Any]) -> None:
         """Does what was due at the checkpoint, and then the rest of its epoch."""
         trainer, state, self._restored = self._trainer, self._restored, {}
-        assert self._loader
+        assert self._loader is not None
         self._put_back(state)
         with self._loader.resumed(given["train_dataloader"], self._epoch, state["data"]):
             _generators.put(self._generators)
@@ -262,6 +262,8 @@ class _Training:
 
     def _after_step_or_epoch(self, loss: Any, grad_norm: Any, *more: Any, **named: Any) -> None:
         trainer, run = self._trainer, self._run
+        if grad_norm is None and self._to_log:  # a resumed epoch had no steps left
+            grad_norm, named["learning_rate"] = self._to_log.values()
         self._to_log = {"grad_norm": grad_norm, "learning_rate": named.get("learning_rate")}
         self._point = "step" if trainer.state.global_step > run.completed else "epoch"
         if self._point == "step":

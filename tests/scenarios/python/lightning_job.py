@@ -1,4 +1,4 @@
-"""A Lightning training in which much depends on the exact place. As a program: one rank of it."""
+"""A Lightning training in which much depends on the exact place."""
 
 import hashlib
 import json
@@ -123,12 +123,12 @@ def digest(model):
     return hashlib.sha256(b"".join(tensor.numpy().tobytes() for tensor in tensors)).hexdigest()
 
 
-def main(folder, ranks, victim, *steps):
-    """Rank `victim` gets SIGTERM in each of `steps`."""
+def main(folder, ranks, victim, step):
+    """One of several ranks. Rank `victim` gets SIGTERM in `step`."""
     folder, rank, events = Path(folder), os.environ.get("LOCAL_RANK", "0"), []
     lightning.seed_everything(1)
     model, callback = Model(events), Reprieve(folder / "run")
-    steps = [int(step) for step in steps if rank == victim]
+    steps = [int(step)] if rank == victim else []
     interrupter = Interrupter(callback, steps, lambda _: os.kill(os.getpid(), signal.SIGTERM))
     try:
         fit(

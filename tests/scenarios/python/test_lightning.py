@@ -108,8 +108,9 @@ def stop(*arguments, **options):
 @pytest.mark.parametrize("case", CASES)
 def test_stops_at_every_step_change_nothing(tmp_path, case):
     expected, events, stops = [], [], 0
-    # Lightning alone is the measure, except that our workers draw other numbers.
-    weights = start(tmp_path / "unbroken", expected, bare=case != "workers", **CASES[case]())
+    # Lightning alone is the measure, except where our loader draws other numbers than torch's.
+    bare = case not in ("workers", "two loaders")
+    weights = start(tmp_path / "unbroken", expected, bare=bare, **CASES[case]())
     while True:
         try:
             assert start(tmp_path, events, EVERY_STEP, **CASES[case]()) == weights

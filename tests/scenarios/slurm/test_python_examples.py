@@ -47,6 +47,9 @@ class Example(Training):
         environment = {
             "PATH": f"{Path(sys.executable).parent}:{cluster.env['PATH']}",
             "PYTHONPATH": f"{ROOT}/runtime/python:{BUILD}/runtime/python",
+            # Where packages come without bytecode, compiling them is most of each start.
+            "PYTHONDONTWRITEBYTECODE": "",
+            "PYTHONPYCACHEPREFIX": str(BUILD / "bytecode"),
             "OMP_NUM_THREADS": "1",
             "CUDA_VISIBLE_DEVICES": "",
             "GLOO_SOCKET_IFNAME": "lo",
