@@ -43,7 +43,9 @@ def build(mib):
 
     torch.manual_seed(0)
     layers = [torch.nn.Linear(WIDTH, WIDTH) for _ in range(mib // 12)]
-    network = torch.nn.Sequential(*(part for x in layers for part in (x, torch.nn.LayerNorm(WIDTH))))
+    network = torch.nn.Sequential(
+        *(part for x in layers for part in (x, torch.nn.LayerNorm(WIDTH)))
+    )
     loader = torch.utils.data.DataLoader(torch.randn(4096, WIDTH), batch_size=2)
     return network, lambda: torch.optim.AdamW(network.parameters(), fused=True), loader
 
@@ -96,7 +98,7 @@ def with_lightning(folder, mib, uses_reprieve):
 
 
 class Submitted:
-    """As in submitit's guide to checkpointing: the state goes to a file, and the call is requeued."""
+    """submitit's way: checkpoint() puts the state in a file, and gives the call to requeue."""
 
     def __call__(self, folder, mib):
         import torch
@@ -112,7 +114,9 @@ class Submitted:
             self.network.load_state_dict(state["network"])
             self.optimizer.load_state_dict(state["optimizer"])
             self.step = state["step"]
-        model = torch.nn.parallel.DistributedDataParallel(self.network, gradient_as_bucket_view=True)
+        model = torch.nn.parallel.DistributedDataParallel(
+            self.network, gradient_as_bucket_view=True
+        )
         note(folder, "start", step=self.step)
         for batch in loader:
             self.optimizer.zero_grad()

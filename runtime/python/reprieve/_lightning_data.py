@@ -46,7 +46,7 @@ class Data:
 
     def _prepare(self, loader: Any, shuffle: bool, mode: Any) -> Any:
         loader = self._lightning_prepare(loader, shuffle=shuffle, mode=mode)
-        # Validation's too: torch's workers die of SIGTERM, and persistent ones draw a seed only once.
+        # Validation's too: torch's workers die of SIGTERM, and persistent ones draw only one seed.
         if type(loader) is data.DataLoader:
             return rebuilt(loader, DataLoader)
         if not hasattr(loader, "state_dict"):

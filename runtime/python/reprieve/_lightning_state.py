@@ -134,7 +134,9 @@ def _metrics(trainer: Any) -> dict[str, Any]:
 
 
 def _describe(metric: Any) -> dict[str, Any]:
-    meta = {field.name: getattr(metric.meta, field.name) for field in dataclasses.fields(metric.meta)}
+    meta = {
+        field.name: getattr(metric.meta, field.name) for field in dataclasses.fields(metric.meta)
+    }
     sync = meta.pop("_sync")
     refuse({f'"{meta["name"]}" is logged with a sync_dist_group': sync.group is not None})
     values = {key: getattr(metric, key) for key in _RUNNING_VALUES if hasattr(metric, key)}
@@ -191,7 +193,9 @@ def shielded(trainer: Any, run: Run) -> Iterator[None]:
     versions = _versions(trainer)
     yield
     if _versions(trainer) != versions:  # rare, so no copy was kept
-        stored = load(run.directory, step=run.completed, only=["model", "optimizers"], rank=run.rank)
+        stored = load(
+            run.directory, step=run.completed, only=["model", "optimizers"], rank=run.rank
+        )
         trainer.lightning_module.load_state_dict(stored["model"])
         for optimizer, state in zip(trainer.optimizers, stored["optimizers"], strict=True):
             optimizer.load_state_dict(state)

@@ -193,7 +193,9 @@ class _Training:
         self._checkpoint, self._saves = state.get("checkpoint", ""), state.get("saves", 0)
 
     def _callbacks(self) -> list[tuple[str, Any]]:
-        found = [c for c in self._trainer.callback_handler.callbacks if isinstance(c, ExportableState)]
+        found = [
+            c for c in self._trainer.callback_handler.callbacks if isinstance(c, ExportableState)
+        ]
         kinds = [type(callback).__name__ for callback in found]
         return [(f"{kinds[i]}-{kinds[:i].count(kinds[i])}", c) for i, c in enumerate(found)]
 

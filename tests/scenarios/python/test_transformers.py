@@ -20,16 +20,19 @@ CASES = {
     "plain": dict,
     "accumulation": lambda: BY_EPOCH | {"gradient_accumulation_steps": 2},
     "ends in mid-epoch": lambda: BY_STEPS | {"max_steps": 7, "eval_on_start": True},
-    "plateau": lambda: BY_STEPS
-    | {
-        "lr_scheduler_type": "reduce_lr_on_plateau",
-        "lr_scheduler_kwargs": {"patience": 0, "threshold": 0.9},
-    },
+    "plateau": lambda: (
+        BY_STEPS
+        | {
+            "lr_scheduler_type": "reduce_lr_on_plateau",
+            "lr_scheduler_kwargs": {"patience": 0, "threshold": 0.9},
+        }
+    ),
     "best model": lambda: BEST | {"greater_is_better": True, "save_total_limit": 1},
     "early stopping": lambda: BEST | {"callbacks": [transformers.EarlyStoppingCallback(2, 99)]},
     "grouped by length": lambda: {"train_sampling_strategy": "group_by_length"},
-    "workers": lambda: BY_EPOCH
-    | {"dataloader_num_workers": 1, "dataloader_persistent_workers": True},
+    "workers": lambda: (
+        BY_EPOCH | {"dataloader_num_workers": 1, "dataloader_persistent_workers": True}
+    ),
     "stream": lambda: {
         "train": Stream(),
         "max_steps": 8,
