@@ -16,6 +16,7 @@ settings = TrainingArguments(
     warmup_steps=100,
     save_strategy="no",
     logging_steps=50,
+    ddp_find_unused_parameters=False,
     disable_tqdm=True,
     use_cpu=not torch.cuda.is_available(),
 )

@@ -33,7 +33,7 @@ class Data:
 
     def __iter__(self) -> Iterator[Any]:
         """Makes this a loader to the run, which then knows what another world size means for it."""
-        return iter(self._loop._combined_loader)
+        yield from self._loop._combined_loader
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:

@@ -24,7 +24,7 @@ class Lookahead(DataLoader[Any]):
     mark: dict[str, Any] | None = None
     _resumed: Iterator[Any] | None = None
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Any:
         resumed, self._resumed = self._resumed, None
         return resumed or self._marking(super().__iter__())
 

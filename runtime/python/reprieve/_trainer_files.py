@@ -81,7 +81,7 @@ def committed(run: Run, name: str) -> str:
 
 def prune(run: Run) -> None:
     """Follows the run's own pruning. Folders past the newest commit may yet be committed."""
-    kept = set() if run.rank else {checkpoint.step for checkpoint in checkpoints(run.directory)}
+    kept = set() if run.rank else {found.step or 0 for found in checkpoints(run.directory)}
     for folder in (run.directory / _HOME).glob("*-*") if kept else ():
         step = re.fullmatch(r"(\d+)-\d+", folder.name)
         if step and int(step[1]) < max(kept) and int(step[1]) not in kept:

@@ -53,7 +53,7 @@ class Reprieve(Callback):
         # For good: in a later test(), Lightning's handlers would requeue behind the warden's back.
         vars(trainer._signal_connector)["register_signal_handlers"] = nothing
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_fit_start(self, trainer: Any, pl_module: LightningModule) -> None:
         if trainer.fast_dev_run:
             return
         _check(trainer)

@@ -69,7 +69,8 @@ class Reprieve(TrainerCallback):
         """For a trainer that was built without this callback."""
         if self not in trainer.callback_handler.callbacks:
             trainer.add_callback(self)
-        trainer.train = functools.partial(self._train, trainer, trainer.train)
+        if getattr(trainer.train, "func", None) != self._train:
+            trainer.train = functools.partial(self._train, trainer, trainer.train)
         self._is_attached = True
 
     def on_init_end(self, *_: Any, **__: Any) -> None:
@@ -90,7 +91,6 @@ class Reprieve(TrainerCallback):
         train: Callable[..., Any],
         resume_from_checkpoint: str | bool | None = None,
         trial: object = None,
-        *more: Any,
         **named: Any,
     ) -> Any:
         args = trainer.args
@@ -116,7 +116,7 @@ class Reprieve(TrainerCallback):
             completed=files.step_of(start) if start else None,
             **self._options,
         )
-        return training.drive(self.run, start, lambda path: train(path, None, *more, **named))
+        return training.drive(self.run, start, functools.partial(train, **named))
 
 
 class _Training:
@@ -135,10 +135,7 @@ class _Training:
         self._steps_in_epoch = 0
         self._to_log: dict[str, Any] = {}
 
-    def _own(self, method: str) -> Any:
-        return self._methods[method]
-
-    def drive(self, run: Run, start: str | None, train: Callable[[str | None], Any]) -> Any:
+    def drive(self, run: Run, start: str | None, train: Callable[..., Any]) -> Any:
         trainer, self._run = self._trainer, run
         run.on_stop(self._flush_loggers)
         stand_ins: dict[str, Any] = {
@@ -150,13 +147,13 @@ class _Training:
             "_maybe_log_save_evaluate": self._after_step_or_epoch,
             "_finalize_training": self._finalize,
         }
-        self._methods = {name: getattr(trainer, name) for name in stand_ins}
+        self._own = {name: getattr(trainer, name) for name in stand_ins}
         with opened(run), replaced(trainer, **stand_ins), contextlib.ExitStack() as stack:
             self._generators = _generators.get()
-            if self._restored:
+            if self._checkpoint:
                 start = files.committed(run, self._checkpoint)
                 stack.enter_context(replaced(trainer.args, eval_on_start=False))
-            result = train(start)
+            result = train(resume_from_checkpoint=start)
         files.prune(run)
         return result
 
@@ -167,12 +164,11 @@ class _Training:
 
     def state_dict(self) -> dict[str, Any]:
         trainer = self._trainer
+        names = {"checkpoint": self._checkpoint, "saves": self._saves}
         if self._point is None or self._loader is None:
-            return {}
+            return names
         is_cut = trainer.state.global_step >= trainer.state.max_steps
-        return {
-            "checkpoint": self._checkpoint,
-            "saves": self._saves,
+        return names | {
             "point": self._point,
             "epoch": self._epoch,
             "steps_in_epoch": self._steps_in_epoch,
@@ -189,8 +185,8 @@ class _Training:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._restored = state
-        self._checkpoint, self._saves = state.get("checkpoint", ""), state.get("saves", 0)
+        self._checkpoint, self._saves = state["checkpoint"], state["saves"]
+        self._restored = state if "point" in state else {}
 
     def _callbacks(self) -> list[tuple[str, Any]]:
         found = [
@@ -200,15 +196,15 @@ class _Training:
         return [(f"{kinds[i]}-{kinds[:i].count(kinds[i])}", c) for i, c in enumerate(found)]
 
     def _train_loader(self) -> Any:
-        loader = self._own("get_train_dataloader")()
+        loader = self._own["get_train_dataloader"]()
         self._loader = for_training(loader)
         return loader
 
     def _eval_loader(self, *arguments: Any, **named: Any) -> Any:
-        return for_evaluation(self._own("get_eval_dataloader")(*arguments, **named))
+        return for_evaluation(self._own["get_eval_dataloader"](*arguments, **named))
 
     def _first_epoch(self, *arguments: Any, **named: Any) -> Any:
-        place = self._own("_init_training_state")(*arguments, **named)
+        place = self._own["_init_training_state"](*arguments, **named)
         return (self._restored["epoch"], 0) if self._restored else place
 
     def _run_epoch(self, **given: Any) -> None:
@@ -221,7 +217,7 @@ class _Training:
         skipped = given["steps_trained_in_current_epoch"] if is_first else 0
         self._steps_in_epoch = skipped // self._trainer.args.gradient_accumulation_steps
         with replaced(given["train_dataloader"], skip_batches=skipped):
-            self._own("_run_epoch")(**given)
+            self._own["_run_epoch"](**given)
 
     def _put_back(self, state: dict[str, Any]) -> None:
         trainer = self._trainer
@@ -249,7 +245,7 @@ class _Training:
                 self._to_log = state["to_log"]
                 names = ("model", "trial", "epoch", "ignore_keys_for_eval", "start_time")
                 with self._run.phase("evaluation", save=False):
-                    self._own("_maybe_log_save_evaluate")(
+                    self._own["_maybe_log_save_evaluate"](
                         trainer._tr_loss, **self._to_log, **{name: given[name] for name in names}
                     )
             whole = given["num_update_steps_per_epoch"]
@@ -260,7 +256,7 @@ class _Training:
             steps = whole if ends else self._steps_in_epoch
             batches = steps * trainer.args.gradient_accumulation_steps
             with replaced(trainer, _load_rng_state=nothing):
-                self._own("_run_epoch")(**given | {"steps_trained_in_current_epoch": batches})
+                self._own["_run_epoch"](**given | {"steps_trained_in_current_epoch": batches})
 
     def _after_step_or_epoch(self, loss: Any, grad_norm: Any, *more: Any, **named: Any) -> None:
         trainer, run = self._trainer, self._run
@@ -274,14 +270,14 @@ class _Training:
         evaluates = trainer.control.should_evaluate
         phase = run.phase("evaluation", save=self._save_before_validation)
         with phase if evaluates else contextlib.nullcontext():
-            self._own("_maybe_log_save_evaluate")(loss, grad_norm, *more, **named)
+            self._own["_maybe_log_save_evaluate"](loss, grad_norm, *more, **named)
 
     def _finalize(self, *arguments: Any, **named: Any) -> Any:
         # Before the trainer swaps in its best weights, which a longer run must not go on from.
         if self._point not in (None, "end"):
             self._point = "end"
             self._run.save().wait()
-        return self._own("_finalize_training")(*arguments, **named)
+        return self._own["_finalize_training"](*arguments, **named)
 
     def _flush_loggers(self) -> None:
         for callback in self._trainer.callback_handler.callbacks:

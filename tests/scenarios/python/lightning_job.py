@@ -123,11 +123,11 @@ def digest(model):
     return hashlib.sha256(b"".join(tensor.numpy().tobytes() for tensor in tensors)).hexdigest()
 
 
-def main(folder, ranks, victim, step):
+def main(folder, ranks, victim, step, *allowed):
     """One of several ranks. Rank `victim` gets SIGTERM in `step`."""
     folder, rank, events = Path(folder), os.environ.get("LOCAL_RANK", "0"), []
     lightning.seed_everything(1)
-    model, callback = Model(events), Reprieve(folder / "run")
+    model, callback = Model(events), Reprieve(folder / "run", allow_change=allowed)
     steps = [int(step)] if rank == victim else []
     interrupter = Interrupter(callback, steps, lambda _: os.kill(os.getpid(), signal.SIGTERM))
     try:

@@ -24,13 +24,14 @@ def be_rank(job, variables, *arguments):
     job.main(*map(str, arguments))
 
 
-def launch(job, folder, ranks, victim=None, step=0):
+def launch(job, folder, ranks, victim=None, step=0, allowed=()):
     """Gives the exit codes. Ranks are forked, because importing takes longer than training."""
     common = environment() | {"WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks}
+    arguments = (folder, ranks, victim, step, *allowed)
     processes = [
         multiprocessing.get_context("fork").Process(
             target=be_rank,
-            args=(job, common | {"RANK": rank, "LOCAL_RANK": rank}, folder, ranks, victim, step),
+            args=(job, common | {"RANK": rank, "LOCAL_RANK": rank}, *arguments),
         )
         for rank in range(ranks)
     ]
@@ -58,6 +59,14 @@ def test_sigterm_to_one_rank(tmp_path, job, ranks):
     assert launch(job, tmp_path / "unbroken", ranks) == [0] * ranks
     for rank in range(ranks):
         assert events(tmp_path, rank) == events(tmp_path / "unbroken", rank)
+
+
+def test_lightning_at_another_world_size_starts_its_epoch_again(tmp_path):
+    assert launch(lightning_job, tmp_path, 3, 0, 4) == [STOPPED] * 3
+    before = len(events(tmp_path, 0))
+    assert launch(lightning_job, tmp_path, 2) == [1, 1]
+    assert launch(lightning_job, tmp_path, 2, allowed=["data", "trainer"]) == [0, 0]
+    assert events(tmp_path, 0)[before].startswith('["batch", 1, 0,')
 
 
 def test_ranks_that_lightning_starts_stop_too(tmp_path):

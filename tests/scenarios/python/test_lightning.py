@@ -179,6 +179,14 @@ def test_lightning_installs_no_signal_handlers(tmp_path, monkeypatch):
     start(tmp_path, [], callbacks=[Looking()], plugins=[SLURMEnvironment()], max_epochs=1)
 
 
+def test_a_checkpoint_of_lightnings_is_refused(tmp_path):
+    trainer = fit(tmp_path, Model([]), loader(), loader(), max_epochs=1)
+    trainer.save_checkpoint(tmp_path / "own.ckpt")
+    trainer.callbacks.append(Reprieve(tmp_path / "run"))
+    with pytest.raises(reprieve.UsageError, match="own.ckpt"):
+        trainer.fit(Model([]), loader(), loader(), ckpt_path=tmp_path / "own.ckpt")
+
+
 def test_other_accumulation_is_refused(tmp_path):
     stop(tmp_path, [], [2])
     with pytest.raises(reprieve.MismatchError, match="accumulate_grad_batches"):

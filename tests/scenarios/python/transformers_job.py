@@ -103,6 +103,7 @@ def main(folder, ranks, victim, step):
         num_train_epochs=3,
         gradient_accumulation_steps=2,
         eval_strategy="epoch",
+        ddp_find_unused_parameters=False,
     )
     try:
         trainer.train()
