@@ -3,6 +3,7 @@
 Neither peer syncs its checkpoint, so that is added where each lets its user write the file.
 """
 
+import atexit
 import json
 import os
 import subprocess
@@ -13,7 +14,7 @@ from pathlib import Path
 WIDTH = 1024
 # Slurm signals this too, and unlike Python's handlers it need not wait for a step.
 WITNESS = """
-trap 'echo "{\\"event\\": \\"signal\\", \\"time\\": $EPOCHREALTIME}" >>"$1"; exit' USR1 USR2
+trap 'echo "{\\"event\\": \\"signal\\", \\"time\\": $EPOCHREALTIME}" >>"$1"; exit' TERM USR1 USR2
 read -r
 """
 
@@ -26,6 +27,7 @@ def note(folder, event, **fields):
 
 
 def witness(folder):
+    atexit.register(note, folder, "exiting")
     command = ["bash", "-c", WITNESS, "-", folder / "events"]
     return subprocess.Popen(command, stdin=subprocess.PIPE, env={"LC_ALL": "C"})
 
