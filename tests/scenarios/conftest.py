@@ -12,8 +12,11 @@ def is_sanitized():
     return any(o["name"] == "b_sanitize" and o["value"] not in ("none", []) for o in options)
 
 
+# Python itself is built with no sanitizer, so it cannot load a library that has one.
+collect_ignore = ["python"] if is_sanitized() else []
+
+
 def pytest_generate_tests(metafunc):
-    # Python itself is built with no sanitizer, so it cannot load a library that has one.
     if metafunc.definition.get_closest_marker("both_trainers") and not is_sanitized():
         metafunc.parametrize("language", TRAINERS)
 
