@@ -22,6 +22,9 @@ class Entry:
     def walk(self) -> Iterator["Entry"]:
         yield self
 
+    def meet(self, entries: list["Entry"]) -> None:
+        """Sees all of the run's entries, once."""
+
     def get(self) -> Any:
         return self.source.state_dict()
 

@@ -5,6 +5,7 @@ to resume from that is taken there must hold the state from before it.
 """
 
 import contextlib
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -41,8 +42,14 @@ class Epochs:
         self._loader = found[0]
 
     def iterate(self, total: int) -> Iterator[int]:
-        contents = self._contents
+        contents, cut_short = self._contents, False
         while contents.epoch < total and not _reprieve.finished():
+            if cut_short:
+                warnings.warn(
+                    "reprieve: an epoch ended before its loader did, so a resume will not be "
+                    "exact; for epochs of a fixed length, use run.steps()",
+                    stacklevel=2,
+                )
             for loader in contents.loaders:
                 loader.prepare(contents.epoch)
             if self._loader and self._loader.is_ours:
@@ -55,6 +62,7 @@ class Epochs:
                     "run.step() after each step"
                 )
             if self._began:
+                cut_short = bool(self._loader and self._loader.is_ours and not self._tail)
                 self.end(save=self._save_at_end or contents.epoch + 1 == total)
 
     def leave(self) -> None:

@@ -102,6 +102,8 @@ class Contents:
         except RecursionError:
             raise unsavable("state", "it contains itself") from None
         self.entries = list(self.root.walk())
+        for entry in self.entries:
+            entry.meet(self.entries)
         self.loaders = [entry for entry in self.entries if isinstance(entry, Loader)]
         self.config = plain_config(config)
         self.allowed = tuple(allowed)

@@ -1,7 +1,8 @@
-"""Modules, optimizers and schedulers in a run's `state`."""
+"""Modules, optimizers, schedulers and scalers in a run's `state`."""
 
 import warnings
 import weakref
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -48,6 +49,9 @@ class Module(Entry):
 
     def _key(self, key: str) -> str:
         return _plain_key(self.source, key) if self._is_wrapped else key
+
+    def parameter_names(self) -> dict[int, str]:
+        return {id(p): self._key(key) for key, p in self.source.named_parameters()}
 
     def _buffer_keys(self) -> set[str]:
         return {key for key, _ in self.source.named_buffers(remove_duplicate=False)}
@@ -164,6 +168,7 @@ class Optimizer(Configured):
     def __init__(self, source: torch.optim.Optimizer, path: str) -> None:
         super().__init__(source, path)
         self._spent: tuple[weakref.ref[torch.Tensor], int] | None = None
+        self._order: dict[str, int] = {}
         this = weakref.ref(self)
 
         def after_step(*_: object) -> None:
@@ -176,6 +181,20 @@ class Optimizer(Configured):
     def _parameters(self) -> Iterator[torch.Tensor]:
         for group in self.source.param_groups:
             yield from group["params"]
+
+    def meet(self, entries: list[Entry]) -> None:
+        """Moments are stored by position, and a list made from a set differs in each process."""
+        known = {
+            identity: f"{entry.path}.{name}"
+            for entry in entries
+            if isinstance(entry, Module)
+            for identity, name in entry.parameter_names().items()
+        }
+        names = [known.get(id(p)) or str(p.size()) for p in self._parameters()]
+        self._order = {
+            "listed": zlib.crc32(ascii(names).encode()),
+            "sorted": zlib.crc32(ascii(sorted(names)).encode()),
+        }
 
     def _first_gradient(self) -> torch.Tensor | None:
         return next((p.grad for p in self._parameters() if p.grad is not None), None)
@@ -214,7 +233,8 @@ class Optimizer(Configured):
 
     def notes(self) -> dict[str, Any]:
         stepped = getattr(self.source, "_opt_called", False)
-        return super().notes() | {"gradients": self._pending_gradients(), "stepped": stepped}
+        own = {"gradients": self._pending_gradients(), "stepped": stepped, "order": self._order}
+        return super().notes() | own
 
     def notes_destination(self) -> Any:
         return {"gradients": self._like_parameters()}
@@ -234,6 +254,13 @@ class Optimizer(Configured):
                 f'"{self.path}" has other parameters than in the checkpoint',
                 [f"its groups hold {ours}, and held {theirs}"],
                 "build it as before, or use another directory",
+            )
+        order = notes.get("order", self._order)
+        if order != self._order and order["sorted"] == self._order["sorted"]:
+            raise mismatch(
+                f'"{self.path}" has other parameters than in the checkpoint',
+                ["they are in another order"],
+                "list them as before, and never by way of a set",
             )
         super().review(state, notes, changes)
 
@@ -273,7 +300,7 @@ def adapt(value: Any, path: str) -> Entry | None:
         return Module(value, path)
     if isinstance(value, torch.optim.Optimizer):
         return Optimizer(value, path)
-    if isinstance(value, torch.optim.lr_scheduler.LRScheduler):
+    if isinstance(value, torch.optim.lr_scheduler.LRScheduler | torch.amp.GradScaler):
         return Configured(value, path)
     if isinstance(value, torch.utils.data.DataLoader) and not hasattr(value, "state_dict"):
         raise UsageError(

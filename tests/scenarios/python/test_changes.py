@@ -150,6 +150,23 @@ def test_an_optimizer_over_other_parameters_is_refused(tmp_path):
     assert_refused(tmp_path, r"hold \[1\], and held \[2\]", {"optim": optim.SGD([model.bias])})
 
 
+@pytest.mark.parametrize("in_state", [True, False])
+def test_an_optimizer_with_its_parameters_in_another_order_is_refused(tmp_path, in_state):
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2 if in_state else 3))
+    state, parameters = {"model": model} if in_state else {}, list(model.parameters())
+    save(tmp_path, state | {"optim": optim.Adam(parameters)})
+    swapped = optim.Adam(parameters[2:] + parameters[:2])
+    assert_refused(tmp_path, "in another order", state | {"optim": swapped})
+
+
+def test_other_arguments_of_a_scaler_are_refused_or_else_hold(tmp_path):
+    save(tmp_path, {"scaler": torch.amp.GradScaler("cpu", growth_interval=10)})
+    state = {"scaler": torch.amp.GradScaler("cpu", growth_interval=20)}
+    assert_refused(tmp_path, '"scaler.growth_interval" was 10 and is 20', state)
+    restore(tmp_path, state, allow_change="growth_interval")
+    assert state["scaler"].get_growth_interval() == 20
+
+
 def test_a_checkpoint_of_a_c_program_is_refused(training):
     training.run("--steps", 1)
     assert_refused(training.directory, "not saved from Python")

@@ -243,6 +243,17 @@ def test_epochs_with_no_call_of_step_are_refused(tmp_path):
             list(loader)
 
 
+def test_epochs_that_are_cut_short_get_a_warning(tmp_path):
+    loader = reprieve.torch.DataLoader(range(2))
+    with (
+        pytest.warns(match="ended before its loader"),
+        reprieve.Run(tmp_path, {"d": loader}) as run,
+    ):
+        for _ in run.epochs(2):
+            next(iter(loader))
+            run.step()
+
+
 def test_a_validation_loader_in_the_state_does_not_end_the_epoch(tmp_path):
     def train(directory):
         torch.manual_seed(0)
