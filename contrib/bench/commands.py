@@ -13,6 +13,9 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+import reprieve
+
 COMMAND = Path(__file__).resolve().parents[2] / "build/plain/runtime/command/reprieve"
 ROUNDS = 5
 # Ranks, tensors, and bytes in each. All are replicated.
@@ -20,10 +23,6 @@ SHAPES = [(1, 256, 4 << 20), (4, 256, 4 << 20), (1, 200_000, 256), (4, 200_000, 
 
 
 def save(directory, rank, ranks, count, size):
-    import numpy as np
-
-    import reprieve
-
     data = np.random.default_rng(0).integers(256, size=size, dtype="u1")
     state = {"model": {f"layers.{index}.weight": data for index in range(count)}}
     options = {"rank": rank, "world_size": ranks, "replicated": ["model"], "memory": "0"}

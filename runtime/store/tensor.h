@@ -39,8 +39,10 @@ struct rp_state {
     rp_block *blocks; /* the tensors' memory */
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declaration takes none */
 #define RP_EACH_TENSOR(tensor, state) \
     for (const rp_tensor *tensor = (state)->tensors; tensor; (tensor) = (tensor)->hh.next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline bool rp_is_part(const rp_spec *spec)
 {

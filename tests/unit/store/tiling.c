@@ -100,12 +100,12 @@ void hold_at_random(world *all, const model_tensor *tensor, uint64_t *seed)
         boxes[made].shape[axis] -= kept;
         cut->shape[axis] = kept;
     }
-    uint32_t tile_of[WORLD_MAX];
+    uint32_t tile_of[WORLD_MAX] = {0};
     uint32_t copies[WORLD_MAX] = {0};
     for (uint32_t i = 0; i < all->ranks; i++)
-        copies[tile_of[i] = i < tiles ? i : next_random(seed) % tiles]++;
+        copies[tile_of[i] = i < tiles ? i : tile_of[next_random(seed) % (i + 1)]]++;
     uint32_t given[WORLD_MAX] = {0};
-    uint32_t turn = next_random(seed) % all->ranks;
+    uint64_t turn = next_random(seed) % WORLD_MAX;
     for (uint32_t i = 0; i < all->ranks; i++) {
         uint32_t tile = tile_of[i];
         hold_part(all, (i + turn) % all->ranks, tensor, &boxes[tile], given[tile]++, copies[tile]);
