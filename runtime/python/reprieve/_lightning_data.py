@@ -29,6 +29,7 @@ class Data:
         self._lightning_prepare = trainer._data_connector._prepare_dataloader
         self._lightning_set_up = self._loop.setup_data
         self._made_with: dict[str, Any] | None = None  # the generators, before train_dataloader()
+        self._began_with: dict[str, Any] | None = None  # and before the epoch's start hooks
         self._restored: dict[str, Any] | None = None
 
     def __iter__(self) -> Iterator[Any]:
@@ -68,6 +69,7 @@ class Data:
         loop = self._loop
         before, generators = loop._combined_loader, _generators.get()
         self._lightning_set_up()
+        self._began_with = _generators.get()
         combined = loop._combined_loader
         if combined is before:
             return
@@ -90,6 +92,7 @@ class Data:
             return {}
         return {
             "made_with": self._made_with,
+            "began_with": self._began_with,
             "loaders": [loader.state_dict() for loader in combined.flattened],
             "fetcher": _pick(fetcher, _FETCHER),
             "combiner": _pick(combined._iterator, _COMBINER),
@@ -103,6 +106,12 @@ class Data:
         if self._restored:
             _generators.put(self._restored["made_with"])
         self._loop.setup_data()
+
+    def begin_epoch(self) -> None:
+        """Has the start hooks draw what they drew before."""
+        if self._restored:
+            _generators.put(self._restored["began_with"])
+        self._loop.on_advance_start()
 
     def take_place(self) -> bool:
         """False if there is none to take, as at another world size."""

@@ -164,7 +164,7 @@ class _Fit:
             loop.reset()
             loop.on_run_start()
             if in_epoch:
-                loop.on_advance_start()
+                self._data.begin_epoch()
         self._progress.apply()
         self._progress.ended = False
         has_place = self._data.take_place()

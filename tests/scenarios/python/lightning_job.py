@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import lightning
+import reprieve.torch
 import torch
 import torchmetrics
 from harness import wait_for
@@ -49,7 +50,7 @@ class Model(lightning.LightningModule):
         return (self.net(rows) - rows.sum(1, keepdim=True)).square().mean()
 
     def on_train_epoch_start(self):
-        self.weight = 1 + self.current_epoch  # in no checkpoint
+        self.weight = random.random() + self.current_epoch  # in no checkpoint
 
     def training_step(self, batch, index):
         loss = self.loss(batch) * self.weight
@@ -134,7 +135,8 @@ def main(folder, ranks, victim, step, *allowed):
         fit(
             folder,
             model,
-            loader(10 * int(ranks), shuffle=True),
+            # Lightning rebuilds this around a sampler for the rank.
+            reprieve.torch.DataLoader(Noisy(10 * int(ranks)), batch_size=2, shuffle=True),
             loader(4 * int(ranks)),
             [callback, interrupter, EarlyStopping("val", patience=9)],
             strategy="ddp",

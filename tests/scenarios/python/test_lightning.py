@@ -15,6 +15,7 @@ from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning_job import Interrupter, Model, Noisy, Stream, digest, fit, loader
 from reprieve.lightning import Reprieve
 from torch.utils import data
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 EVERY_STEP = range(1000)
@@ -48,6 +49,26 @@ class Reloading(Model):
         return reprieve.torch.DataLoader(rows, batch_size=2, shuffle=True)
 
 
+class Counting(lightning.LightningDataModule):
+    count = 0
+
+    def train_dataloader(self):
+        return StatefulDataLoader(Noisy(10), batch_size=2)
+
+    def val_dataloader(self):
+        return loader(4)
+
+    def on_after_batch_transfer(self, batch, _):
+        self.count += 1
+        return batch + self.count / 100
+
+    def state_dict(self):
+        return {"count": self.count}
+
+    def load_state_dict(self, state):
+        self.count = state["count"]
+
+
 def plateau(monitor):
     return lambda events: Model(events, "plateau", monitor)
 
@@ -79,6 +100,8 @@ CASES = {
         "max_epochs": 2,
     },
     "stream": lambda: {"train": data.DataLoader(Stream(), batch_size=2)},
+    "limited stream": lambda: {"train": data.DataLoader(Stream(), 2), "limit_train_batches": 3},
+    "data module": lambda: {"train": Counting(), "val": None},
     "two loaders": lambda: {"train": [loader(shuffle=True), loader(4, shuffle=True)]},
     "reloading": lambda: {
         "model": Reloading,
@@ -148,6 +171,21 @@ def test_a_failure_in_validation_loses_no_batch(tmp_path, accumulation):
         start(tmp_path, events, model=Failing, **options)
     assert start(tmp_path, events, **options) == weights
     assert events == expected
+
+
+def test_a_failure_goes_back_to_the_last_periodic_save(tmp_path, monkeypatch):
+    class Failing(lightning.Callback):
+        def on_train_batch_start(self, trainer, *_):
+            if trainer.global_step == 4:
+                wait_for(lambda: reprieve.checkpoints(tmp_path / "run"), "the commit")
+                raise ZeroDivisionError
+
+    monkeypatch.setenv("REPRIEVE_EVERY", "3steps")
+    with pytest.raises(ZeroDivisionError):
+        start(tmp_path, [], callbacks=[Failing()])
+    events = []
+    assert start(tmp_path, events) == start(tmp_path / "unbroken", [], bare=True)
+    assert events[0][:3] == ["batch", 0, 3]
 
 
 def test_a_stop_flushes_loggers(tmp_path):

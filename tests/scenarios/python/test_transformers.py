@@ -103,6 +103,21 @@ def test_a_failure_in_evaluation_loses_no_step(tmp_path, options):
     assert logged + events[1:] == expected
 
 
+def test_a_failure_goes_back_to_the_last_periodic_save(tmp_path, monkeypatch):
+    class Failing(transformers.TrainerCallback):
+        def on_step_begin(self, args, state, control, **_):
+            if state.global_step == 4:
+                wait_for(lambda: reprieve.checkpoints(tmp_path / "reprieve"), "the commit")
+                raise ZeroDivisionError
+
+    weights, events = start(tmp_path / "unbroken", []), []
+    monkeypatch.setenv("REPRIEVE_EVERY", "3steps")
+    with pytest.raises(ZeroDivisionError):
+        start(tmp_path, [], callbacks=[Failing()])
+    assert start(tmp_path, events) == weights
+    assert events[0] == ["step", 4]
+
+
 def test_a_save_that_was_cut_short_is_not_resumed_from(tmp_path, monkeypatch):
     def die(*_):
         raise KeyboardInterrupt
