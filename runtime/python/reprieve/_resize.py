@@ -11,6 +11,7 @@ from reprieve._tree import Node, children, covers, mismatch
 if TYPE_CHECKING:
     from reprieve._snapshot import Contents
 
+_RANKS_FOR_MESSAGE = 16
 _ITEM_SIZES = (1, 1, 1, 2, 2, 4, 4, 8, 8, 1, 1, 2, 2, 4, 8)  # by reprieve_dtype
 
 
@@ -70,9 +71,7 @@ def check(
     def exempt(path: str) -> bool:
         return path in lenient or path in loaders or covers(contents.allowed, path)
 
-    # A position in the data means something else once the data is dealt to other ranks.
-    differing = {path for path in loaders if not covers(contents.allowed, path)}
-    for saved_rank in range(rank + 1, saved_size, world_size):
+    def differences(saved_rank: int) -> set[str]:
         theirs = _roots(read_tree(checkpoint, saved_rank))
         found = [
             pair
@@ -81,8 +80,14 @@ def check(
         ]
         names = [name for _, name in found if name]
         ours, others = _read(checkpoint, 0, names), _read(checkpoint, saved_rank, names)
-        differing |= {path for path, name in found if not name or ours[name] != others[name]}
+        return {path for path, name in found if not name or ours[name] != others[name]}
+
+    # A position in the data means something else once the data is dealt to other ranks.
+    differing = {path for path in loaders if not covers(contents.allowed, path)}
+    differing.update(*map(differences, range(rank + 1, saved_size, world_size)))
     if differing:
+        # Only one rank's message is shown, so it should name more than that rank's share.
+        differing.update(*map(differences, range(1, min(saved_size, _RANKS_FOR_MESSAGE))))
         raise mismatch(
             f"the checkpoint was saved with a world size of {saved_size}, not {world_size}, and "
             "some state is each rank's own",
