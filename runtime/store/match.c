@@ -20,6 +20,11 @@ typedef struct {
 } search;
 
 typedef struct {
+    uint64_t key[2]; /* the wanted tensor's index, and the box's weight */
+    UT_hash_handle hh;
+} taken_box;
+
+typedef struct {
     reprieve_checkpoint *checkpoint;
     uint32_t rank;
     const rp_state *state;
@@ -28,6 +33,7 @@ typedef struct {
     size_t unsettled;
     rp_layout *layouts; /* one for each file */
     rp_state *extras;
+    taken_box *taken; /* of the tensors that come in several parts */
 } plan;
 
 typedef struct {
@@ -48,6 +54,42 @@ static reprieve_status note_extra(plan *work, const rp_tensor *stored, const rp_
     return rp_state_add(work->extras, stored->spec.name, NULL, REPRIEVE_U8, 0, NULL);
 }
 
+/* Ranks that hold the same part and do not say so have each written it. One is enough. */
+static reprieve_status take_box(plan *work, const rp_tensor *stored, uint64_t offset,
+                                const rp_tensor *wanted, const rp_box *box, rp_layout *layout)
+{
+    uint64_t key[] = {wanted->index, rp_box_weight(wanted, box->offsets, box->shape)};
+    taken_box *taken;
+    HASH_FIND(hh, work->taken, key, sizeof key, taken);
+    if (taken)
+        return REPRIEVE_OK;
+    if (!rp_box_map(box, &stored->spec, offset, &wanted->spec, layout))
+        return rp_fail_memory();
+    search *found = &work->searches[wanted->index];
+    found->weight += key[1];
+    if (is_complete(found, wanted))
+        return REPRIEVE_OK;
+    if (!(taken = malloc(sizeof *taken)))
+        return rp_fail_memory();
+    memcpy(taken->key, key, sizeof key);
+    HASH_ADD(hh, work->taken, key, sizeof key, taken);
+    if (taken->hh.tbl)
+        return REPRIEVE_OK;
+    free(taken);
+    return rp_fail_memory();
+}
+
+static void forget_boxes(plan *work)
+{
+    taken_box *taken = work->taken;
+    HASH_CLEAR(hh, work->taken);
+    while (taken) {
+        taken_box *next = taken->hh.next;
+        free(taken);
+        taken = next;
+    }
+}
+
 static reprieve_status place(plan *work, const rp_tensor *stored, uint64_t offset,
                              rp_layout *layout)
 {
@@ -65,9 +107,9 @@ static reprieve_status place(plan *work, const rp_tensor *stored, uint64_t offse
         if (!wanted->spec.data)
             return rp_fail(REPRIEVE_ERR_USAGE, "\"%.200s\" has NULL for data; allocate it first",
                            wanted->spec.name);
-        if (!rp_box_map(&common, &stored->spec, offset, &wanted->spec, layout))
-            return rp_fail_memory();
-        found->weight += rp_box_weight(wanted, common.offsets, common.shape);
+        reprieve_status status = take_box(work, stored, offset, wanted, &common, layout);
+        if (status)
+            return status;
     }
     found->settled = !usable || is_complete(found, wanted);
     work->unsettled -= found->settled;
@@ -190,6 +232,7 @@ reprieve_status rp_checkpoint_fill(reprieve_checkpoint *checkpoint, uint32_t ran
         work.searches && work.layouts && work.extras ? carry_out(&work) : rp_fail_memory();
     for (uint32_t i = 0; work.layouts && i < checkpoint->manifest.ranks; i++)
         free(work.layouts[i].extents);
+    forget_boxes(&work);
     free(work.layouts);
     free(work.searches);
     rp_state_free(work.extras);

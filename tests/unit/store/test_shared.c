@@ -179,6 +179,22 @@ static const struct {
     {{{2, 0}, {2, 6}}, {"other", REPRIEVE_F32, 2, {4, 6}}}, /* another name */
 };
 
+START_TEST(parts_that_several_ranks_have_written_load_once)
+{
+    world all = world_new(4, false);
+    for (uint32_t rank = 0; rank < 4; rank++)
+        hold_part(&all, rank, &grid, &(rp_box){{rank / 2 * 2, 0}, {2, 6}}, 0, 1);
+    ck_assert_uint_eq(balance_of(&all), 0);
+    commit_world(&all, 1);
+    world one = world_new(1, true);
+    hold_everywhere(&one, &grid);
+    assert_ok(load_rank(&one, 0, "latest"));
+    assert_world_is_right(&one);
+    world_free(&one);
+    world_free(&all);
+}
+END_TEST
+
 START_TEST(parts_that_do_not_tile_neither_balance_nor_load_nor_merge)
 {
     world all = world_new(2, false);
@@ -249,6 +265,7 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, parts_that_several_ranks_have_written_load_once);
     tcase_add_test(tests, any_tiling_is_written_once_and_comes_back_in_any_other);
     tcase_add_loop_test(tests, replicas_write_equal_shares_to_within_a_row, 1, WORLD_MAX + 1);
     tcase_add_loop_test(tests, a_rank_reads_only_the_chunks_that_it_needs, 0, 2);
