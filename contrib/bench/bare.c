@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define TRANSFER ((size_t)64 << 20)
+#define BUFFER_MAX ((size_t)2 << 30) /* larger files go round it again */
 #define COPIERS_MAX 16
 
 #pragma GCC visibility push(default)
@@ -62,8 +63,8 @@ static int transfer(const char *path, char *bytes, size_t size, int flags)
     errno = EIO;
     for (size_t at = 0; whole && at < size; at += TRANSFER) {
         size_t piece = MIN(size - at, TRANSFER);
-        whole = (writing ? write(fd, bytes + at, piece) : read(fd, bytes + at, piece)) ==
-                (ssize_t)piece;
+        char *part = bytes + at % BUFFER_MAX;
+        whole = (writing ? write(fd, part, piece) : read(fd, part, piece)) == (ssize_t)piece;
     }
     int error = !whole || (writing && fsync(fd)) ? errno : 0;
     close(fd);

@@ -207,7 +207,7 @@ class Bare(Contender):
 
     def flat(self):
         self.size = -(-sum(tensor.nbytes for tensor in self.state.values()) // 4096) * 4096
-        memory = mmap.mmap(-1, self.size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        memory = mmap.mmap(-1, min(self.size, 2**31), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         memory.madvise(mmap.MADV_HUGEPAGE)
         return torch.frombuffer(memory, dtype=torch.uint8).fill_(1)
 
