@@ -13,7 +13,7 @@
 #include "store/header.h"
 
 #define READS_IN_FLIGHT 6
-#define CACHE_SAMPLES 16
+#define CACHE_SAMPLES 64
 
 struct rp_shard_file {
     char *path;
@@ -41,7 +41,7 @@ typedef struct {
     atomic_uint_fast64_t bad_chunk; /* counted from 1 */
 } reading;
 
-/* Direct reads are the faster ones, unless the kernel has most of the file in memory. */
+/* Direct reads are the faster ones, unless the kernel has nearly all of the file in memory. */
 static bool is_cached(int fd, uint64_t size)
 {
     char *view = mmap(NULL, size, PROT_NONE, MAP_SHARED, fd, 0);
@@ -55,7 +55,7 @@ static bool is_cached(int fd, uint64_t size)
         cached += resident & 1;
     }
     munmap(view, size);
-    return cached > CACHE_SAMPLES / 2;
+    return cached >= CACHE_SAMPLES - CACHE_SAMPLES / 16;
 }
 
 static reprieve_status damaged(const rp_shard_file *file, const char *how)

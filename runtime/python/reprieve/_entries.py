@@ -88,19 +88,22 @@ class Group(Entry):
         return members if isinstance(self.source, Mapping) else list(members.values())
 
     def destination(self) -> Any:
-        return Exactly(self._members() | {k: c.destination() for k, c in self.children.items()})
+        members = Exactly(self.source if isinstance(self.source, Mapping) else self._members())
+        members.update((key, child.destination()) for key, child in self.children.items())
+        return members
 
     def pair(self, state: dict[Any, Any]) -> Iterator[tuple[Entry, Any]]:
         """The entries that have stored state, each with its own."""
         for key, member in self._members().items():
-            if key not in state:
+            stored = state.get(key, member)
+            if stored is member:  # it has been filled in place, or may stay as it is
                 continue
-            child, stored = self.children.get(key), state[key]
+            child = self.children.get(key)
             if isinstance(child, Group) and isinstance(stored, dict):
                 yield from child.pair(stored)
             elif child and not isinstance(child, Group):
                 yield child, stored
-            elif stored is not member:  # else it has been filled in place
+            else:
                 raise MismatchError(
                     f'"{self._path_of(key)}" is a {type(stored).__name__} in the checkpoint and a '
                     f"{type(member).__name__} in the program; use the state that was saved"

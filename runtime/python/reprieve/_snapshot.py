@@ -188,6 +188,8 @@ class Restore:
             entry.review(stored, noted, changes)
         changes.raise_if_refused()
 
+        epoch = tree["epoch"]  # so that the tree is gone before collections resume
+
         def apply() -> None:
             for entry, stored, _ in restored:
                 if not (resized and isinstance(entry, Loader)):
@@ -197,7 +199,7 @@ class Restore:
                 if noted:
                     entry.put_notes(noted)
             dict.update(contents.values, values)
-            contents.epoch = tree["epoch"]
+            contents.epoch = epoch
             contents.generators = generators
             if generators:
                 _generators.put(generators)

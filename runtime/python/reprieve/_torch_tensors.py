@@ -174,17 +174,21 @@ def _want_any(decoder: Decoder, name: str, facts: dict[str, Any], tensor: torch.
 
 
 def _decode_tensor(decoder: Decoder, node: Node, into: Any, path: str) -> torch.Tensor:
-    facts = node[3] if len(node) > 3 else {}
-    tensor = into
+    facts = node[3] if len(node) > 3 else None
+    tensor: torch.Tensor = into
     if not isinstance(into, _Tensor):
-        tensor = _allocate(decoder, node[1], facts, into.pattern if type(into) is Like else None)
-    usual = type(tensor) is _Tensor and not facts and tensor.layout == torch.strided
-    if usual and (code := _CODES.get(tensor.dtype)) is not None and _is_ready(tensor):
-        decoder.alive.append(tensor)
-        decoder.tensors.append((node[1], tensor.data_ptr(), code, tensor.shape, False))
-    else:
-        _want_any(decoder, node[1], facts, tensor)
-    return tensor  # type: ignore[no-any-return]
+        pattern = into.pattern if type(into) is Like else None
+        tensor = _allocate(decoder, node[1], facts or {}, pattern)
+    try:
+        if not facts and type(tensor) is _Tensor and _is_ready(tensor):
+            code = _CODES[tensor.dtype]
+            decoder.tensors.append((node[1], tensor.data_ptr(), code, tensor.shape, False))
+            decoder.alive.append(tensor)
+            return tensor
+    except (KeyError, RuntimeError):
+        pass  # an unusual type or layout
+    _want_any(decoder, node[1], facts or {}, tensor)
+    return tensor
 
 
 DECODERS: dict[str, Callable[[Decoder, Node, Any, str], Any]] = {

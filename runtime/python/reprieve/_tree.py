@@ -248,6 +248,15 @@ class Decoder:
         decode = self.decode
         pairs = zip(keys, nodes, strict=True)
         if isinstance(into, Exactly):
+            # Many small tensors: no path is built, because only containers have a use for one.
+            if "torch" in sys.modules and keys == list(into):
+                tensor = _DECODERS.get("torch.Tensor") or _find_decoder("torch.Tensor")
+                return {
+                    key: tensor(self, node, target, path)
+                    if type(node) is list and node[0] == "torch.Tensor"
+                    else decode(node, target, f"{prefix}{key}")
+                    for (key, target), node in zip(into.items(), nodes, strict=True)
+                }
             self._compare_keys(keys, into, path)
             return {k: decode(node, into[k], f"{prefix}{k}") for k, node in pairs if k in into}
         find: Callable[[Any], Any] = into.get if isinstance(into, dict | Like) else {}.get
