@@ -7,6 +7,7 @@ endif
 python.extension_module(
   '_reprieve',
   'extension/errors.c',
+  'extension/loop.c',
   'extension/module.c',
   'extension/run.c',
   'extension/tensors.c',

@@ -22,6 +22,7 @@ static atomic_uint waiting;
 static atomic_uint stops;
 static atomic_int requeue_number;
 static bool term_passed_on;
+static pthread_mutex_t handlers_lock = PTHREAD_MUTEX_INITIALIZER;
 static caught_signal term;
 static caught_signal requeue;
 
@@ -71,12 +72,15 @@ static void give_back(caught_signal *caught)
 
 void rp_notices_stand_down(void)
 {
+    pthread_mutex_lock(&handlers_lock);
     give_back(&term);
     give_back(&requeue);
+    pthread_mutex_unlock(&handlers_lock);
 }
 
 static void forget_in_child(void)
 {
+    pthread_mutex_init(&handlers_lock, NULL);
     rp_notices_stand_down();
     wake_fd = -1;
     posters = 0;
@@ -112,6 +116,17 @@ void rp_notices_catch(int requeue_signal)
     struct sigaction current;
     if (!sigaction(requeue_signal, NULL, &current) && !is_handler(&current))
         catch_signal(&requeue, requeue_signal);
+}
+
+void rp_notices_retake_term(void)
+{
+    struct sigaction current;
+    if (!term.number || sigaction(SIGTERM, NULL, &current) || current.sa_handler == on_signal)
+        return;
+    pthread_mutex_lock(&handlers_lock);
+    if (term.number)
+        catch_signal(&term, SIGTERM);
+    pthread_mutex_unlock(&handlers_lock);
 }
 
 void rp_notices_pass_on_term(void)

@@ -11,6 +11,10 @@ reprieve_status rp_notices_open(void);
 /* Catches the signal that means "save and requeue", unless the program has a use for it. */
 void rp_notices_catch(int requeue_signal);
 
+/* Catches SIGTERM again if the program has since set a handler, which is then the one passed on to.
+ */
+void rp_notices_retake_term(void);
+
 /* Puts the program's handlers back. Any thread. */
 void rp_notices_stand_down(void);
 

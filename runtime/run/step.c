@@ -2,6 +2,7 @@
 #include <sys/param.h>
 
 #include "base/reason.h"
+#include "run/notices.h"
 #include "run/run.h"
 
 void rp_plan_duties(reprieve_run *run)
@@ -15,6 +16,7 @@ void rp_plan_duties(reprieve_run *run)
 
 __attribute__((noinline)) static reprieve_status attend(reprieve_run *run, uint64_t step)
 {
+    rp_notices_retake_term();
     /* A run that reaches its last step has finished, whatever was on its way. */
     bool is_last = step == run->total;
     rp_message order = rp_member_orders(&run->member, is_last);

@@ -123,6 +123,13 @@ def test_the_programs_term_handler_runs_once_after_the_commit(training):
     assert [event.detail for event in training.events("disposition")] == ["own"]
 
 
+def test_a_term_handler_installed_after_the_open_does_not_cost_the_save(training):
+    script = ["restored=handle:TERM", "mid:5=raise:TERM", "closed=show-handler:TERM"]
+    training.run(*(word for entry in script for word in ("--at", entry)), expect=STOPPED)
+    assert [event.detail for event in training.events("handler:TERM")] == ["committed"]
+    assert [event.detail for event in training.events("disposition")] == ["own"]
+
+
 def test_the_programs_usr1_handler_is_left_alone(training):
     training.run("--steps", 20, "--at", "start=handle:USR1", "--at", "mid:3=raise:USR1")
     assert [event.step for event in training.events("handler:USR1")] == [2]

@@ -19,6 +19,9 @@ reprieve_status rp_py_hook_status(PyObject *result);
 /* The same for a source of data that has raised: only a TimeoutError becomes a status. */
 reprieve_status rp_py_source_status(void);
 
+/* loop.c */
+int rp_py_add_loop(PyObject *module);
+
 /* run.c */
 extern PyMethodDef rp_py_run_functions[];
 /* NULL unless one is open. */

@@ -19,6 +19,7 @@ class Hooks:
         self.on_stop: list[Callable[[], object]] = []
         self.earlier: Snapshot | None = None  # to be saved instead of the state as it is now
         self.saved_step = 0
+        self.has_stopped = False
 
     @no_collections()
     def collect(self) -> object:
@@ -35,6 +36,7 @@ class Hooks:
             raise StorageError(f"on_save raised {error!r}") from error
 
     def stop(self) -> None:
+        self.has_stopped = True
         for hook in self.on_stop:
             try:
                 hook()

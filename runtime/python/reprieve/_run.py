@@ -6,6 +6,7 @@ import functools
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from types import TracebackType
@@ -108,6 +109,7 @@ class Run:
         interruptible = signal.getsignal(signal.SIGINT) is signal.default_int_handler
         _reprieve.open(self._pattern, words, self._hooks, interruptible)
         self._is_open = True
+        self._cut, self._hooks.has_stopped = [-1], False
         try:
             self._restore()
         except BaseException as error:
@@ -135,6 +137,15 @@ class Run:
         if not self._is_open:
             return
         _reprieve.require_idle()
+        if error is None and self._cut == [self.completed] and not self._hooks.has_stopped:
+            step = self.completed
+            self._close("quit")
+            warnings.warn(
+                f"an exception cut the loop short after {step} steps, so the state may hold part "
+                "of a step and is not saved; to keep it, call run.step() where you catch that",
+                stacklevel=2,
+            )
+            return
         try:
             if error is None and self._epochs.is_in_tail():
                 self._epochs.end(save=True)
@@ -201,7 +212,9 @@ class Run:
         if total >= self._restored_step:
             self._rewind_generators()
         steps = iter(functools.partial(_reprieve.next, self._hooks, total), None)
-        return steps if batch_for is None else ((step, batch_for(step)) for step in steps)
+        if batch_for is None:
+            return _reprieve.Loop(steps, self._cut)
+        return _reprieve.Loop(((step, batch_for(step)) for step in steps), self._cut)
 
     def _rewind_generators(self) -> None:
         """Undoes what the program drew between entering and its loop, as it did the first time."""
@@ -219,7 +232,7 @@ class Run:
         self._epochs.follow(loader)
         if total >= self.epoch:
             self._rewind_generators()
-        return self._epochs.iterate(total)
+        return _reprieve.Loop(self._epochs.iterate(total), self._cut)
 
     def save(self, tag: str | None = None) -> Save:
         """Saves on all ranks, and returns once the state may change again.

@@ -16,7 +16,7 @@ from _reprieve import UsageError
 from transformers import Trainer, TrainerCallback
 from transformers.trainer_callback import ExportableState
 
-from reprieve import _ddp, _generators
+from reprieve import _arguments, _ddp, _generators
 from reprieve import _trainer_files as files
 from reprieve._changes import plain_config
 from reprieve._frameworks import nothing, opened, refuse, replaced
@@ -26,17 +26,10 @@ from reprieve._trainer_data import Lookahead, for_evaluation, for_training
 __all__ = ["Reprieve"]
 
 # A checkpoint would override these, or mean something else under them.
+_OPTIMIZER_ARGUMENTS = {"adam_beta1", "adam_beta2", "adam_epsilon", "learning_rate", "weight_decay"}
 _FIXED_ARGUMENTS = (
-    "adam_beta1",
-    "adam_beta2",
-    "adam_epsilon",
-    "data_seed",
-    "gradient_accumulation_steps",
-    "learning_rate",
-    "seed",
-    "train_batch_size",
-    "weight_decay",
-    "world_size",
+    *sorted(_OPTIMIZER_ARGUMENTS),
+    *("data_seed", "gradient_accumulation_steps", "seed", "train_batch_size", "world_size"),
 )
 _DUTIES = ("should_log", "should_evaluate", "should_save", "should_epoch_stop")
 
@@ -94,6 +87,7 @@ class Reprieve(TrainerCallback):
         **named: Any,
     ) -> Any:
         args = trainer.args
+        allowed = _arguments.names(self._options.get("allow_change"), "allow_change")
         refuse(
             {
                 "this release of Transformers is too old": not hasattr(trainer, "_run_epoch"),
@@ -102,6 +96,9 @@ class Reprieve(TrainerCallback):
                 "ignore_data_skip is set": args.ignore_data_skip,
                 "enable_jit_checkpoint would take SIGTERM": vars(args).get("enable_jit_checkpoint"),
                 "use_seedable_sampler is off": not args.accelerator_config.use_seedable_sampler,
+                "Trainer restores its optimizer's settings, so allow_change cannot list them": (
+                    _OPTIMIZER_ARGUMENTS.intersection(allowed)
+                ),
                 '"trainer" in `state` is a name of its own': "trainer" in self._state,
             }
         )

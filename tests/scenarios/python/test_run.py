@@ -386,3 +386,33 @@ def test_a_closed_run_does_not_keep_the_state_alive(tmp_path):
     before = sys.getrefcount(holder), sys.getrefcount(holder.state)
     save(tmp_path, {"it": holder})
     assert (sys.getrefcount(holder), sys.getrefcount(holder.state)) == before
+
+
+@pytest.mark.parametrize(
+    "loop", [lambda run: run.steps(9), lambda run: enumerate(run.steps(9, "a"))]
+)
+def test_a_step_that_a_caught_exception_cut_short_is_not_saved(tmp_path, loop):
+    with (
+        pytest.warns(UserWarning, match="after 3 steps"),
+        reprieve.Run(tmp_path, every="2steps") as run,
+    ):
+        try:
+            for _ in loop(run):
+                if run.completed == 3:
+                    raise KeyError
+        except KeyError:
+            pass
+    assert [checkpoint.step for checkpoint in reprieve.checkpoints(tmp_path)] == [2]
+
+
+def test_a_break_through_a_generator_and_a_step_after_an_exception_are_saved(tmp_path):
+    with reprieve.Run(tmp_path) as run:
+        for _ in (step for step in run.steps(9)):
+            break
+    with reprieve.Run(tmp_path) as run:
+        try:
+            for _ in run.steps(9):
+                raise KeyError
+        except KeyError:
+            run.step()
+    assert [checkpoint.step for checkpoint in reprieve.checkpoints(tmp_path)] == [2, 1]

@@ -192,3 +192,10 @@ def test_what_cannot_resume_is_refused_before_the_first_step(tmp_path, options, 
     with pytest.raises(reprieve.UsageError, match=message):
         start(tmp_path, events, **options)
     assert not events
+
+
+def test_a_change_that_the_trainer_would_undo_cannot_be_allowed(tmp_path):
+    trainer = build(tmp_path, [])
+    Reprieve(allow_change="learning_rate").attach(trainer)
+    with pytest.raises(reprieve.UsageError, match="allow_change cannot list"):
+        trainer.train()
