@@ -19,6 +19,7 @@ add_project_arguments(
   language: 'c',
 )
 
+subdir('kernels')
 subdir('runtime')
 subdir('spank')
 subdir('runtime/command')

@@ -34,6 +34,7 @@ journal = declare_dependency(
   dependencies: [base, jansson],
 )
 
+subdir('gpu')
 subdir('store')
 subdir('run')
 subdir('python')

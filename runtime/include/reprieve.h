@@ -41,6 +41,7 @@ typedef enum reprieve_status {
     REPRIEVE_ERR_PEER = -7,     /* another rank is missing or has failed */
     REPRIEVE_ERR_TIMEOUT = -8,  /* a fetch timed out */
     REPRIEVE_ERR_PROGRAM = -9,  /* for the program's own failures, in its hooks */
+    REPRIEVE_ERR_GPU = -10,     /* no driver or NCCL, or the device has failed */
 } reprieve_status;
 
 /* The exit code of a program that stopped with work left to do. */

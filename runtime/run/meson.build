@@ -1,4 +1,4 @@
-runtime_needs = [store, journal, libevent, sodium]
+runtime_needs = [gpu, store, journal, libevent, sodium]
 runtime_objects = static_library(
   'runtime',
   '../coordinator/agreement.c',
@@ -35,7 +35,7 @@ runtime = declare_dependency(link_with: runtime_objects, dependencies: runtime_n
 
 shared_runtime = shared_library(
   'reprieve',
-  link_whole: runtime_objects,
+  link_whole: [runtime_objects, gpu_objects],
   dependencies: runtime_needs,
   # It is never unloaded, because fork handlers cannot be taken back.
   link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map', '-Wl,-z,nodelete'],
@@ -48,7 +48,7 @@ libreprieve = declare_dependency(
   include_directories: include_directories('../include'),
 )
 
-install_headers('../include/reprieve.h')
+install_headers('../include/reprieve.h', '../include/reprieve_cuda.h')
 import('pkgconfig').generate(
   name: 'reprieve',
   description: 'Checkpoint and resume for training jobs, with no step lost',
