@@ -11,6 +11,10 @@ subdir('unit/runtime')
 subdir('unit/store')
 subdir('unit/warden')
 subdir('fuzz')
+if nvcc.found()
+  subdir('doubles')
+  subdir('unit/gpu')
+endif
 
 foreach name, suite : unit_suites
   test(
