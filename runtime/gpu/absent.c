@@ -1,5 +1,6 @@
 /* The GPU's part of a build without the CUDA Toolkit. */
 #include "base/error.h"
+#include "gpu/transfer.h"
 #include "reprieve_cuda.h"
 
 static reprieve_status absent(void)
@@ -12,3 +13,64 @@ reprieve_status reprieve_cuda_check(void)
 {
     return absent();
 }
+
+/* With no rp_gpu, nothing is ever on a device, and the rest of these are never reached. */
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+/* NOLINTBEGIN(misc-unused-parameters) */
+
+reprieve_status rp_gpu_use(rp_gpu **gpu, int device, void *stream)
+{
+    return absent();
+}
+
+void rp_gpu_free(rp_gpu *gpu)
+{
+}
+
+reprieve_status rp_gpu_holds(const rp_gpu *gpu, const void *data, bool *on_device)
+{
+    return absent();
+}
+
+bool rp_gpu_has_room(const rp_gpu *gpu, uint64_t size)
+{
+    return false;
+}
+
+bool rp_gpu_pin(const rp_gpu *gpu, void *bytes, size_t size)
+{
+    return false;
+}
+
+bool rp_gpu_unpin(const rp_gpu *gpu, void *bytes)
+{
+    return false;
+}
+
+reprieve_status rp_image_new(rp_image **image, rp_gpu *gpu, const rp_extent *extents, size_t count,
+                             bool snapshot)
+{
+    return absent();
+}
+
+bool rp_image_is_snapshot(const rp_image *image)
+{
+    return false;
+}
+
+reprieve_status rp_image_fetch(rp_image *image, uint64_t chunk, size_t size, char *bytes,
+                               uint32_t crcs[RP_TRANSFER_CHUNKS_MAX])
+{
+    return absent();
+}
+
+reprieve_status rp_image_deliver(rp_image *image, uint64_t chunk, size_t size, const char *bytes,
+                                 uint32_t crcs[RP_TRANSFER_CHUNKS_MAX])
+{
+    return absent();
+}
+
+void rp_image_free(rp_image *image)
+{
+}
+/* NOLINTEND(misc-unused-parameters) */

@@ -91,14 +91,6 @@ reprieve_status reprieve_cuda_check(void)
     return rp_cuda_load();
 }
 
-bool rp_cuda_is_open(void)
-{
-    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_NOLOAD);
-    if (library)
-        dlclose(library);
-    return library;
-}
-
 /* It is retained for good: releasing it could destroy what the program has made in it since. */
 static reprieve_status primary_context(int ordinal, CUdevice device, CUcontext *context)
 {

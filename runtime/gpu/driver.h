@@ -44,6 +44,7 @@
     X(StreamGetCtx, 9020)            \
     X(StreamIsCapturing, 10000)      \
     X(StreamQuery, 2000)             \
+    X(StreamSynchronize, 2000)       \
     X(StreamWaitEvent, 3020)         \
     X(ThreadExchangeStreamCaptureMode, 10010)
 
@@ -55,8 +56,6 @@ extern struct rp_cuda_calls {
 
 /* Any thread, any number of times. */
 reprieve_status rp_cuda_load(void);
-/* Whether the process has opened the driver, so that it may have memory on a device. */
-bool rp_cuda_is_open(void);
 
 /* A failure says "cannot `deed`", and why. */
 reprieve_status rp_cuda_status(CUresult result, const char *deed);

@@ -6,8 +6,10 @@ endif
 
 gpu_sources = [
   'driver.c',
+  'image.c',
   'kernels.c',
+  'lanes.c',
 ]
-gpu_needs = [base, cuda_headers, cc.find_library('dl')]
+gpu_needs = [base, isal, cuda_headers, cc.find_library('dl')]
 gpu_objects = static_library('gpu', gpu_sources, kernel_image, dependencies: gpu_needs)
 gpu = declare_dependency(link_with: gpu_objects, dependencies: gpu_needs)

@@ -23,6 +23,13 @@ reprieve_status reprieve_cuda_check(void);
 
 /* State in device memory. */
 
+/* From now on, the calls that register, and reprieve_want() within the run's restore, also take
+ * pointers into that device's memory. A save takes them as they are after the work queued on
+ * `stream` so far, and later work there may change them. A restore has filled them when it returns.
+ * The caller keeps the stream until the close, or until it gives another of the same context. For
+ * the training thread, also within its hooks. The first call takes 16 MiB of device memory. */
+reprieve_status reprieve_use_stream(reprieve_run *run, int device, void *stream);
+
 /* Agreement over NCCL. */
 
 #pragma GCC visibility pop

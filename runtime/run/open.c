@@ -116,6 +116,7 @@ static void destroy(reprieve_run *run, const char *failure)
     rp_member_stop(&run->member);
     rp_share_release(&run->share);
     rp_state_free(run->state);
+    rp_gpu_free(run->gpu);
     open_run = NULL;
     free(run->hooks);
     free(run);
@@ -177,7 +178,7 @@ reprieve_status reprieve_close(reprieve_run *run)
         status = rp_end(run, save_what_is_left(run));
     /* A mistake in the program or the checkpoint would only be met again after a requeue. */
     reprieve_status ending = run->ending.status;
-    if (ending == REPRIEVE_ERR_SYSTEM || ending == REPRIEVE_ERR_PEER)
+    if (ending == REPRIEVE_ERR_SYSTEM || ending == REPRIEVE_ERR_PEER || ending == REPRIEVE_ERR_GPU)
         rp_member_tell_warden_end(&run->member, RP_OUTCOME_FAILED, rp_notices_stops() & RP_STOP);
     destroy(run, NULL);
     return status;

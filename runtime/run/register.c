@@ -1,11 +1,12 @@
 /* How the program tells the run of its state: once, or through hooks. */
+#include "reprieve_cuda.h"
 #include "run/run.h"
 
 static reprieve_status put(reprieve_run *run, const rp_spec *spec)
 {
     reprieve_status status =
         run && run->stage == RP_COLLECTING ? REPRIEVE_OK : rp_require(run, RP_OPENED, "register");
-    return status ? status : rp_state_put(run->state, spec);
+    return status ? status : rp_state_put_from(run->state, *spec, run->gpu);
 }
 
 reprieve_status reprieve_register(reprieve_run *run, const char *name, void *data,
@@ -39,7 +40,15 @@ reprieve_status reprieve_register_part(reprieve_run *run, const char *name, void
             "cannot register \"%.200s\" as copy %u of %u; count from 0, and give at most "
             "one to each of the run's %u ranks",
             name ? name : "", copy, copies, run->launch.ranks);
-    return put(run, &(rp_spec){name, data, dtype, ndim, shape, true, whole, offsets, copy, copies});
+    return put(
+        run, &(rp_spec){name, data, dtype, ndim, shape, true, whole, offsets, copy, copies, NULL});
+}
+
+reprieve_status reprieve_use_stream(reprieve_run *run, int device, void *stream)
+{
+    if (!run || run->stage == RP_HAS_ENDED || run->stage == RP_FORKED)
+        return rp_require(run, RP_RUNNING, "use_stream");
+    return rp_gpu_use(&run->gpu, device, stream);
 }
 
 reprieve_status reprieve_on_collect(reprieve_run *run, reprieve_status (*hook)(void *argument),

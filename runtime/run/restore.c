@@ -13,6 +13,7 @@
 
 static reprieve_status read_checkpoint(reprieve_run *run, reprieve_checkpoint *checkpoint)
 {
+    checkpoint->gpu = &run->gpu;
     if (run->on_restore.call) {
         int stage = rp_enter_hook(run, RP_IN_HOOK);
         return rp_leave_hook(run, stage,

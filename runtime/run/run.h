@@ -47,6 +47,7 @@ struct reprieve_run {
     rp_member member;
 
     bool may_resume; /* the directory has a commit to resume from */
+    rp_gpu *gpu;     /* NULL unless state may be on a device */
     rp_state *state;
     rp_share share; /* of that state; empty until worked out */
     rp_writer *writer;

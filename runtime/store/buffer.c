@@ -20,13 +20,19 @@ reprieve_status rp_buffer_ensure(rp_buffer *buffer, size_t size)
     madvise(bytes, size, MADV_HUGEPAGE);
     madvise(bytes, size, MADV_DONTFORK);
     madvise(bytes, size, MADV_DONTDUMP);
-    *buffer = (rp_buffer){bytes, size};
+    *buffer = (rp_buffer){bytes, size, NULL};
     return REPRIEVE_OK;
+}
+
+void rp_buffer_pin(rp_buffer *buffer, const rp_gpu *gpu)
+{
+    if (gpu && !buffer->pinned_for && rp_gpu_pin(gpu, buffer->bytes, buffer->size))
+        buffer->pinned_for = gpu;
 }
 
 void rp_buffer_release(rp_buffer *buffer)
 {
-    if (buffer->bytes)
+    if (buffer->bytes && (!buffer->pinned_for || rp_gpu_unpin(buffer->pinned_for, buffer->bytes)))
         munmap(buffer->bytes, buffer->size);
     *buffer = (rp_buffer){0};
 }

@@ -122,8 +122,8 @@ reprieve_status reprieve_want(reprieve_checkpoint *checkpoint, const char *name,
 {
     if (!checkpoint->wanted && !(checkpoint->wanted = rp_state_new_index()))
         return rp_fail_memory();
-    return rp_state_put(checkpoint->wanted, &(rp_spec){name, data, dtype, ndim, shape,
-                                                       .whole = whole, .offsets = offsets});
+    rp_spec spec = {name, data, dtype, ndim, shape, .whole = whole, .offsets = offsets};
+    return rp_state_put_from(checkpoint->wanted, spec, checkpoint->gpu ? *checkpoint->gpu : NULL);
 }
 
 reprieve_status reprieve_read(reprieve_checkpoint *checkpoint, uint32_t rank)

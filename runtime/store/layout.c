@@ -5,20 +5,18 @@
 #include "store/copy.h"
 #include "store/files.h"
 
-reprieve_status rp_layout_of(rp_layout *layout, const rp_state *state)
+reprieve_status rp_layout_of(rp_layout *layout, const rp_state *state, bool on_gpu)
 {
-    size_t next[RP_WIDTHS];
-    size_t count = 0;
+    *layout = (rp_layout){.size = state->size};
     for (int width = 0; width < RP_WIDTHS; width++) {
-        next[width] = count;
-        count += state->widths[width].count;
+        if (!state->widths[width].size)
+            continue;
+        RP_EACH_TENSOR(tensor, state)
+            if (tensor->width == width && tensor->size && !!tensor->spec.gpu == on_gpu &&
+                !rp_layout_add(layout, (rp_extent){tensor->spec.data,
+                                                   rp_state_offset(state, tensor), tensor->size}))
+                return rp_fail_memory();
     }
-    *layout = (rp_layout){malloc((count + 1) * sizeof(rp_extent)), count, count, state->size};
-    if (!layout->extents)
-        return rp_fail_memory();
-    RP_EACH_TENSOR(tensor, state)
-        layout->extents[next[tensor->width]++] =
-            (rp_extent){tensor->spec.data, rp_state_offset(state, tensor), tensor->size};
     return REPRIEVE_OK;
 }
 
@@ -67,6 +65,15 @@ bool rp_layout_touches(const rp_layout *layout, uint64_t chunk)
     return i < layout->count && layout->extents[i].offset < (chunk + 1) * RP_CHUNK;
 }
 
+rp_chunks rp_layout_narrow(const rp_layout *layout, rp_chunks chunks)
+{
+    while (chunks.first < chunks.end && !rp_layout_touches(layout, chunks.first))
+        chunks.first++;
+    while (chunks.first < chunks.end && !rp_layout_touches(layout, chunks.end - 1))
+        chunks.end--;
+    return chunks;
+}
+
 static uint32_t move_chunk(const rp_layout *layout, uint64_t chunk, char *bytes, bool to_tensors)
 {
     uint64_t at = chunk * RP_CHUNK;
@@ -82,8 +89,6 @@ static uint32_t move_chunk(const rp_layout *layout, uint64_t chunk, char *bytes,
         }
         const rp_extent *extent = &layout->extents[i++];
         size = MIN(extent->offset + extent->size, end) - at;
-        if (!size)
-            continue;
         char *data = extent->data + (at - extent->offset);
         crc = to_tensors ? rp_copy_with_crc(crc, data, bytes, size)
                          : rp_copy_with_crc(crc, bytes, data, size);

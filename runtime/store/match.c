@@ -31,7 +31,7 @@ typedef struct {
     bool exact;
     search *searches;
     size_t unsettled;
-    rp_layout *layouts; /* one for each file */
+    rp_layout *layouts; /* one for each file, and then one for each with what goes to the GPU */
     rp_state *extras;
     taken_box *taken; /* of the tensors that come in several parts */
 } plan;
@@ -39,6 +39,11 @@ typedef struct {
 typedef struct {
     char text[64];
 } shape_text;
+
+static rp_layout *gpu_part(const plan *work, rp_layout *layout)
+{
+    return layout + work->checkpoint->manifest.ranks;
+}
 
 static bool is_complete(const search *found, const rp_tensor *wanted)
 {
@@ -63,8 +68,13 @@ static reprieve_status take_box(plan *work, const rp_tensor *stored, uint64_t of
     HASH_FIND(hh, work->taken, key, sizeof key, taken);
     if (taken)
         return REPRIEVE_OK;
-    if (!rp_box_map(box, &stored->spec, offset, &wanted->spec, layout))
+    if (!rp_box_map(box, &stored->spec, offset, &wanted->spec,
+                    wanted->spec.gpu ? gpu_part(work, layout) : layout))
         return rp_fail_memory();
+    if (wanted->spec.gpu) {
+        layout->gpu = wanted->spec.gpu;
+        layout->on_gpu = gpu_part(work, layout);
+    }
     search *found = &work->searches[wanted->index];
     found->weight += key[1];
     if (is_complete(found, wanted))
@@ -130,6 +140,7 @@ static reprieve_status search_file(plan *work, uint32_t rank, bool is_first)
             (status = place(work, stored, rp_state_offset(index, stored), layout)))
             return status;
     rp_layout_sort(layout);
+    rp_layout_sort(gpu_part(work, layout));
     return REPRIEVE_OK;
 }
 
@@ -226,11 +237,11 @@ reprieve_status rp_checkpoint_fill(reprieve_checkpoint *checkpoint, uint32_t ran
                  .exact = exact,
                  .searches = calloc(count + 1, sizeof(search)),
                  .unsettled = count,
-                 .layouts = calloc(checkpoint->manifest.ranks, sizeof(rp_layout)),
+                 .layouts = calloc(2 * (size_t)checkpoint->manifest.ranks, sizeof(rp_layout)),
                  .extras = rp_state_new_index()};
     reprieve_status status =
         work.searches && work.layouts && work.extras ? carry_out(&work) : rp_fail_memory();
-    for (uint32_t i = 0; work.layouts && i < checkpoint->manifest.ranks; i++)
+    for (uint32_t i = 0; work.layouts && i < 2 * checkpoint->manifest.ranks; i++)
         free(work.layouts[i].extents);
     forget_boxes(&work);
     free(work.layouts);

@@ -10,7 +10,7 @@
 #include "store/crew.h"
 #include "store/files.h"
 #include "store/header.h"
-#include "store/layout.h"
+#include "store/source.h"
 
 #define WRITES_IN_FLIGHT 4
 
@@ -18,10 +18,12 @@ struct rp_save {
     rp_path folder;
     rp_path path;
     int fd;
-    rp_layout layout;
+    rp_source source;
+    uint64_t size;
     char *buffer;
     size_t header_size;
     bool streamed;
+    bool detached;
     uint64_t spans;
     size_t writers;
 
@@ -29,6 +31,8 @@ struct rp_save {
     atomic_uint_fast64_t next_to_write;
     atomic_size_t next_slot;
     atomic_int failure; /* an errno */
+    atomic_flag has_gpu_error;
+    char gpu_error[RP_ERROR_MAX];
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -48,34 +52,34 @@ static size_t writers_for(const rp_state *state)
     return MIN(spans_in(state) - 1, WRITES_IN_FLIGHT);
 }
 
-size_t rp_save_buffer_size(const rp_state *state, bool streamed)
+size_t rp_save_buffer_size(const rp_state *state, rp_save_way way)
 {
     uint64_t whole = rp_round_up(state->size, RP_BLOCK);
     uint64_t ring = (1 + writers_for(state)) * RP_SPAN;
-    return rp_header_size(state) + (streamed && spans_in(state) > 1 ? ring : whole);
+    return rp_header_size(state) + (way != RP_SNAPSHOT && spans_in(state) > 1 ? ring : whole);
 }
 
-rp_save *rp_save_new(const rp_state *state, char *buffer, bool streamed, const char *folder,
-                     uint32_t rank)
+reprieve_status rp_save_new(rp_save **made, const rp_state *state, char *buffer, rp_save_way way,
+                            const char *folder, uint32_t rank)
 {
-    rp_save *save = calloc(1, sizeof *save + spans_in(state) * sizeof(bool));
-    if (!save || rp_layout_of(&save->layout, state)) {
-        free(save);
-        (void)rp_fail_memory();
-        return NULL;
-    }
+    rp_save *save = *made = calloc(1, sizeof *save + spans_in(state) * sizeof(bool));
+    if (!save)
+        return rp_fail_memory();
     RP_COPY(save->folder.text, folder);
     save->path = rp_join(folder, rp_shard_name(rank).text);
     save->buffer = buffer;
     save->header_size = rp_header_size(state);
-    save->streamed = streamed;
+    save->size = state->size;
+    save->streamed = way != RP_SNAPSHOT;
     save->spans = spans_in(state);
     save->writers = writers_for(state);
     save->next_to_write = 1;
     save->next_slot = 1;
     pthread_mutex_init(&save->lock, NULL);
     pthread_cond_init(&save->changed, NULL);
-    return save;
+    reprieve_status status = rp_source_open(&save->source, state, way == RP_DETACHED_STREAM);
+    save->detached = rp_source_is_detached(&save->source);
+    return status;
 }
 
 void rp_save_free(rp_save *save)
@@ -84,7 +88,7 @@ void rp_save_free(rp_save *save)
         return;
     pthread_cond_destroy(&save->changed);
     pthread_mutex_destroy(&save->lock);
-    free(save->layout.extents);
+    rp_source_close(&save->source);
     free(save);
 }
 
@@ -111,15 +115,16 @@ static char *slot_at(const rp_save *save, uint64_t slot)
 
 static size_t span_size(const rp_save *save, uint64_t span)
 {
-    return MIN(save->layout.size - span * RP_SPAN, RP_SPAN);
+    return MIN(save->size - span * RP_SPAN, RP_SPAN);
 }
 
 static void copy_span(rp_save *save, uint64_t span, char *bytes)
 {
-    uint64_t chunk = span * (RP_SPAN / RP_CHUNK);
-    for (size_t done = 0; done < span_size(save, span); done += RP_CHUNK, chunk++)
-        rp_header_set_crc(save->buffer, chunk,
-                          rp_layout_gather(&save->layout, chunk, bytes + done));
+    if (save->failure || !rp_source_copy(&save->source, span, bytes, save->buffer))
+        return;
+    if (!atomic_flag_test_and_set(&save->has_gpu_error))
+        RP_COPY(save->gpu_error, rp_error());
+    save->failure = EIO;
 }
 
 static void *copy_spans(void *job)
@@ -137,13 +142,13 @@ void rp_save_copy(rp_save *save, const rp_state *state)
     rp_crew crew;
     rp_crew_start(&crew, save->streamed ? 1 : rp_crew_size(save->spans / 2, 1), copy_spans, save);
     rp_header_render(save->buffer, state);
-    if (save->streamed)
-        copy_span(save, 0, slot_at(save, 0));
-    else
+    if (!save->streamed)
         copy_spans(save);
+    else if (!save->detached)
+        copy_span(save, 0, slot_at(save, 0));
     rp_crew_join(&crew);
     announce(save, &save->caller_done);
-    if (save->streamed && save->writers)
+    if (save->streamed && !save->detached && save->writers)
         await(save, &save->writers_done);
 }
 
@@ -167,7 +172,8 @@ static void *write_spans(void *job)
             copy_span(save, span, bytes);
         else
             await(save, &save->copied[span]);
-        if (!write_blocks(save, bytes, span_size(save, span), save->header_size + span * RP_SPAN))
+        if (!save->failure &&
+            !write_blocks(save, bytes, span_size(save, span), save->header_size + span * RP_SPAN))
             save->failure = errno;
     }
     return NULL;
@@ -188,7 +194,7 @@ static reprieve_status create_file(rp_save *save)
 static void write_later_spans(rp_save *save)
 {
     /* Writes that extend a file take turns. If this fails for want of space, so will they. */
-    fallocate(save->fd, 0, 0, (off_t)rp_round_up(save->header_size + save->layout.size, RP_BLOCK));
+    fallocate(save->fd, 0, 0, (off_t)rp_round_up(save->header_size + save->size, RP_BLOCK));
     rp_crew crew;
     rp_crew_start(&crew, save->writers, write_spans, save);
     write_spans(save);
@@ -197,8 +203,7 @@ static void write_later_spans(rp_save *save)
 
 static bool finish_file(rp_save *save, rp_shard *shard)
 {
-    await(save, &save->caller_done);
-    *shard = (rp_shard){.size = save->header_size + save->layout.size,
+    *shard = (rp_shard){.size = save->header_size + save->size,
                         .header_crc = rp_crc(0, save->buffer, save->header_size)};
     errno = save->failure;
     return !save->failure &&
@@ -210,13 +215,19 @@ static bool finish_file(rp_save *save, rp_shard *shard)
 reprieve_status rp_save_write(rp_save *save, rp_shard *shard)
 {
     reprieve_status status = create_file(save);
+    if (!status && save->detached)
+        copy_span(save, 0, slot_at(save, 0));
     if (!status && save->writers)
         write_later_spans(save);
     announce(save, &save->writers_done);
+    await(save, &save->caller_done);
+    rp_source_close(&save->source);
     if (status)
         return status;
 
-    if (!finish_file(save, shard))
+    if (*save->gpu_error)
+        status = rp_fail(REPRIEVE_ERR_GPU, "%s", save->gpu_error);
+    else if (!finish_file(save, shard))
         status = rp_fail_errno("cannot write %s", save->path.text);
     if (close(save->fd) && !status)
         status = rp_fail_errno("cannot write %s", save->path.text);

@@ -10,11 +10,16 @@
 
 typedef struct rp_save rp_save;
 
-size_t rp_save_buffer_size(const rp_state *state, bool streamed);
+typedef enum {
+    RP_SNAPSHOT,
+    RP_STREAM,
+    RP_DETACHED_STREAM, /* from a copy in spare device memory, so that the caller need not wait */
+} rp_save_way;
 
-/* NULL, and an error, if memory is short. */
-rp_save *rp_save_new(const rp_state *state, char *buffer, bool streamed, const char *folder,
-                     uint32_t rank);
+size_t rp_save_buffer_size(const rp_state *state, rp_save_way way);
+
+reprieve_status rp_save_new(rp_save **save, const rp_state *state, char *buffer, rp_save_way way,
+                            const char *folder, uint32_t rank);
 void rp_save_free(rp_save *save);
 
 /* The caller's part. Returns when nothing needs the state any more. */

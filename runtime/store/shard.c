@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "store/buffer.h"
 #include "store/copy.h"
 #include "store/crew.h"
@@ -28,6 +29,7 @@ struct rp_shard_file {
 typedef struct {
     const rp_shard_file *file;
     const rp_layout *layout;
+    rp_image *image;
     bool all;
     uint64_t end; /* no chunk that starts here or later is needed */
 
@@ -39,6 +41,8 @@ typedef struct {
 
     atomic_int failure;             /* an errno */
     atomic_uint_fast64_t bad_chunk; /* counted from 1 */
+    atomic_flag has_gpu_error;
+    char gpu_error[RP_ERROR_MAX];
 } reading;
 
 /* Direct reads are the faster ones, unless the kernel has nearly all of the file in memory. */
@@ -162,7 +166,24 @@ uint64_t rp_shard_data_size(const rp_shard_file *file)
 
 static bool is_needed(const reading *job, uint64_t chunk)
 {
-    return job->all || rp_layout_touches(job->layout, chunk);
+    return job->all || rp_layout_touches(job->layout, chunk) ||
+           (job->layout->gpu && rp_layout_touches(job->layout->on_gpu, chunk));
+}
+
+/* The kernel checksums what it has scattered, which covers the way to the device too. */
+static reprieve_status deliver(const reading *job, rp_chunks read, const char *bytes)
+{
+    uint64_t size = job->layout->size;
+    rp_chunks sent = rp_layout_narrow(job->layout->on_gpu, read);
+    if (sent.first == sent.end)
+        return REPRIEVE_OK;
+    uint32_t crcs[RP_TRANSFER_CHUNKS_MAX];
+    reprieve_status status = rp_image_deliver(job->image, sent.first, rp_chunks_size(sent, size),
+                                              bytes + (sent.first - read.first) * RP_CHUNK, crcs);
+    for (uint64_t chunk = sent.first; !status && chunk < MIN(sent.end, size / RP_CHUNK); chunk++)
+        if (!rp_header_has_crc(job->file->header.bytes, chunk, crcs[chunk - sent.first]))
+            status = rp_fail(REPRIEVE_ERR_GPU, "data was altered on its way to the GPU");
+    return status;
 }
 
 static void load_piece(reading *job, uint64_t offset, char *slot)
@@ -182,10 +203,16 @@ static void load_piece(reading *job, uint64_t offset, char *slot)
         job->failure = errno;
         return;
     }
-    for (uint64_t chunk = first; chunk < end; chunk++, slot += RP_CHUNK)
-        if (!rp_header_has_crc(file->header.bytes, chunk,
-                               rp_layout_scatter(job->layout, chunk, slot)))
+    for (uint64_t chunk = first; chunk < end; chunk++)
+        if (!rp_header_has_crc(
+                file->header.bytes, chunk,
+                rp_layout_scatter(job->layout, chunk, slot + (chunk - first) * RP_CHUNK)))
             job->bad_chunk = chunk + 1;
+    if (!job->image || job->bad_chunk || !deliver(job, (rp_chunks){first, end}, slot))
+        return;
+    if (!atomic_flag_test_and_set(&job->has_gpu_error))
+        RP_COPY(job->gpu_error, rp_error());
+    job->failure = EIO;
 }
 
 static void *load_pieces(void *argument)
@@ -220,17 +247,25 @@ static reprieve_status read_between(rp_shard_file *file, const rp_layout *layout
     reprieve_status status = size ? wake(file) : REPRIEVE_OK;
     if (status || !size)
         return status;
-    job.piece = file->cached ? RP_CHUNK : RP_SPAN;
+    job.piece = file->cached && !job.layout->gpu ? RP_CHUNK : RP_SPAN;
     job.slot_size = MIN(job.piece, rp_round_up(job.layout->size, RP_BLOCK));
     size_t threads = rp_crew_size(rp_pieces(size, RP_SPAN), file->cached ? 1 : READS_IN_FLIGHT);
     if ((status = rp_buffer_ensure(scratch, threads * job.slot_size)))
         return status;
     job.slots = scratch->bytes;
+    rp_buffer_pin(scratch, job.layout->gpu);
+    const rp_layout *on_gpu = job.layout->on_gpu;
+    if (job.layout->gpu &&
+        (status = rp_image_new(&job.image, job.layout->gpu, on_gpu->extents, on_gpu->count, false)))
+        return status;
 
     rp_crew crew;
     rp_crew_start(&crew, threads, load_pieces, &job);
     load_pieces(&job);
     rp_crew_join(&crew);
+    rp_image_free(job.image);
+    if (*job.gpu_error)
+        return rp_fail(REPRIEVE_ERR_GPU, "%s", job.gpu_error);
     if (job.bad_chunk)
         return rp_fail(REPRIEVE_ERR_DAMAGED,
                        "%s fails its checksum in the MiB that starts at byte %" PRIu64, file->path,
@@ -240,6 +275,8 @@ static reprieve_status read_between(rp_shard_file *file, const rp_layout *layout
 
 reprieve_status rp_shard_read(rp_shard_file *file, const rp_layout *layout, rp_buffer *scratch)
 {
+    if (layout->gpu)
+        return read_between(file, layout, 0, layout->size, scratch);
     if (!layout->count)
         return REPRIEVE_OK;
     const rp_extent *last = &layout->extents[layout->count - 1];

@@ -61,23 +61,25 @@ static reprieve_status divide(rp_share *share, const rp_state *state, uint32_t r
     }
     share->balance = rank ? digest : -digest * (ranks - 1);
 
-    uint64_t start = 0;
-    RP_EACH_TENSOR(tensor, state) {
-        const rp_spec *spec = &tensor->spec;
-        reprieve_status status;
-        if (spec->copies <= 1) {
-            status = rp_state_put(share->owned, spec);
-        } else if (spec->copies < ranks) {
-            status = take_rows(share->owned, tensor, 0,
-                               stretch_of(tensor->size, spec->copy, spec->copies));
-        } else {
-            status = take_rows(share->owned, tensor, start, stretch_of(common_size, rank, ranks));
-            start += tensor->size;
+    /* The device's tensors come first, so that few chunks hold both kinds. */
+    reprieve_status status = REPRIEVE_OK;
+    for (int on_gpu = !!state->gpu; on_gpu >= 0; on_gpu--) {
+        uint64_t start = 0;
+        RP_EACH_TENSOR(tensor, state) {
+            const rp_spec *spec = &tensor->spec;
+            bool is_due = !status && (spec->gpu && tensor->size) == on_gpu;
+            if (is_due && spec->copies <= 1)
+                status = rp_state_put(share->owned, spec);
+            else if (is_due && spec->copies < ranks)
+                status = take_rows(share->owned, tensor, 0,
+                                   stretch_of(tensor->size, spec->copy, spec->copies));
+            else if (is_due)
+                status =
+                    take_rows(share->owned, tensor, start, stretch_of(common_size, rank, ranks));
+            start += spec->copies == ranks ? tensor->size : 0;
         }
-        if (status)
-            return status;
     }
-    return REPRIEVE_OK;
+    return status;
 }
 
 /* Each part adds its weight, and the one with the first element takes off that of the whole. */
@@ -101,7 +103,7 @@ static uint64_t balance_of_parts(const rp_state *share)
 reprieve_status rp_share_of(rp_share *share, const rp_state *state, uint32_t rank, uint32_t ranks)
 {
     rp_share_release(share);
-    if (state->has_copies) {
+    if (state->has_copies || state->gpu) {
         share->owned = rp_state_new();
         reprieve_status status =
             share->owned ? divide(share, state, rank, ranks) : rp_fail_memory();

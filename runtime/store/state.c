@@ -214,6 +214,10 @@ static reprieve_status insert(rp_state *state, const rp_tensor *draft)
     state->texts_length += texts_length;
     state->widths[tensor->width].size += tensor->size;
     state->widths[tensor->width].count++;
+    if (spec->gpu && tensor->size) {
+        state->gpu = spec->gpu;
+        state->size_on_gpu += tensor->size;
+    }
     state->has_copies |= spec->copies > 1;
     return REPRIEVE_OK;
 }
@@ -243,6 +247,18 @@ reprieve_status rp_state_put(rp_state *state, const rp_spec *spec)
     if (fault)
         return rp_fail(REPRIEVE_ERR_USAGE, "cannot register \"%.200s\": %s", spec->name, fault);
     return insert(state, &draft);
+}
+
+reprieve_status rp_state_put_from(rp_state *state, rp_spec spec, rp_gpu *gpu)
+{
+    bool on_device = false;
+    reprieve_status status =
+        gpu && spec.data ? rp_gpu_holds(gpu, spec.data, &on_device) : REPRIEVE_OK;
+    if (status)
+        return rp_fail(status, "cannot register \"%.200s\": %s", spec.name ? spec.name : "",
+                       rp_error());
+    spec.gpu = on_device ? gpu : NULL;
+    return rp_state_put(state, &spec);
 }
 
 reprieve_status rp_state_add(rp_state *state, const char *name, void *data, reprieve_dtype dtype,

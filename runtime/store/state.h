@@ -2,7 +2,7 @@
 #ifndef RP_STATE_H
 #define RP_STATE_H
 
-#include "base/error.h"
+#include "gpu/transfer.h"
 
 #define RP_DIMENSIONS_MAX 64
 #define RP_NAME_MAX 4096
@@ -19,6 +19,8 @@ typedef struct {
     const uint64_t *offsets;
     uint32_t copy; /* which of the ranks that hold these same elements this one is */
     uint32_t copies;
+
+    rp_gpu *gpu; /* NULL for the host's memory */
 } rp_spec;
 
 typedef struct rp_state rp_state;
@@ -31,6 +33,9 @@ void rp_state_free(rp_state *state);
 /* Refuses what could not be saved later: a repeated, reserved or non-UTF-8 name, an unknown type,
  * a size that overflows, NULL data, a part that lies outside its whole. */
 reprieve_status rp_state_put(rp_state *state, const rp_spec *spec);
+
+/* The same, for data that may be on `gpu`, if that is not NULL. */
+reprieve_status rp_state_put_from(rp_state *state, rp_spec spec, rp_gpu *gpu);
 
 /* The same for a tensor that is this rank's own. */
 reprieve_status rp_state_add(rp_state *state, const char *name, void *data, reprieve_dtype dtype,

@@ -34,6 +34,8 @@ struct rp_state {
         uint64_t size;
         size_t count;
     } widths[RP_WIDTHS];
+    rp_gpu *gpu; /* NULL unless some bytes are on it */
+    uint64_t size_on_gpu;
     bool is_index;
     bool has_copies;
     rp_block *blocks; /* the tensors' memory */

@@ -7,7 +7,7 @@
 #include "store/buffer.h"
 #include "store/files.h"
 #include "store/save.h"
-#include "store/tensor.h"
+#include "store/source.h"
 
 struct rp_writer {
     rp_buffer buffer;
@@ -15,6 +15,7 @@ struct rp_writer {
     /* Either faults the buffer in or writes a save. */
     pthread_t thread;
     bool started;
+    const rp_gpu *gpu; /* that the buffer is being readied for */
     atomic_bool stop_faulting;
     atomic_bool saving;
 
@@ -61,15 +62,26 @@ static void *fault_in(void *argument)
     rp_writer *writer = argument;
     for (size_t at = 0; at < writer->buffer.size && !writer->stop_faulting; at += RP_BLOCK)
         writer->buffer.bytes[at] = 0;
+    if (!writer->stop_faulting)
+        rp_buffer_pin(&writer->buffer, writer->gpu);
     return NULL;
+}
+
+static rp_save_way way_for(const rp_state *state, uint64_t memory)
+{
+    return rp_source_could_detach(state, memory) ? RP_DETACHED_STREAM
+           : state->size > memory                ? RP_STREAM
+                                                 : RP_SNAPSHOT;
 }
 
 void rp_writer_reserve(rp_writer *writer, const rp_state *state, uint64_t memory)
 {
-    size_t size = rp_save_buffer_size(state, false);
-    if (state->size > memory || size <= writer->buffer.size || writer->saving)
+    rp_save_way way = way_for(state, memory);
+    size_t size = rp_save_buffer_size(state, way);
+    if (way == RP_STREAM || size <= writer->buffer.size || writer->saving)
         return;
     settle(writer);
+    writer->gpu = state->gpu;
     if (!rp_buffer_ensure(&writer->buffer, size))
         start(writer, fault_in);
 }
@@ -87,12 +99,15 @@ static void *write_and_report(void *argument)
 static reprieve_status begin_save(rp_writer *writer, const rp_state *state, const char *folder,
                                   uint32_t rank, uint64_t memory)
 {
-    bool streamed = state->size > memory ||
-                    rp_buffer_ensure(&writer->buffer, rp_save_buffer_size(state, false));
-    if (rp_buffer_ensure(&writer->buffer, rp_save_buffer_size(state, streamed)))
-        return REPRIEVE_ERR_SYSTEM;
-    writer->save = rp_save_new(state, writer->buffer.bytes, streamed, folder, rank);
-    return writer->save ? start(writer, write_and_report) : REPRIEVE_ERR_SYSTEM;
+    rp_save_way way = way_for(state, memory);
+    if (way == RP_SNAPSHOT && rp_buffer_ensure(&writer->buffer, rp_save_buffer_size(state, way)))
+        way = RP_STREAM;
+    reprieve_status status = rp_buffer_ensure(&writer->buffer, rp_save_buffer_size(state, way));
+    if (status)
+        return status;
+    rp_buffer_pin(&writer->buffer, state->gpu);
+    status = rp_save_new(&writer->save, state, writer->buffer.bytes, way, folder, rank);
+    return status ? status : start(writer, write_and_report);
 }
 
 void rp_writer_save(rp_writer *writer, const rp_state *state, const char *folder, uint32_t rank,

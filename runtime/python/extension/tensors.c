@@ -1,6 +1,7 @@
 /* Tensors on their way to and from the store. Each is a tuple; _reprieve.pyi has its fields. */
 #include "extension.h"
 
+#include <reprieve_cuda.h>
 #include <sys/mman.h>
 
 #define DIMENSIONS_MAX 64
@@ -105,6 +106,21 @@ static PyObject *py_register(PyObject *Py_UNUSED(module), PyObject *arguments)
             return NULL;
         status = register_one(rp_py_run(), &next);
     }
+    return rp_py_result(status);
+}
+
+static PyObject *py_use_stream(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    int device;
+    PyObject *handle;
+    void *stream;
+    if (!PyArg_ParseTuple(arguments, "iO!", &device, &PyLong_Type, &handle) ||
+        !parse_memory(handle, &stream))
+        return NULL;
+    reprieve_run *run = rp_py_run();
+    PyThreadState *state = PyEval_SaveThread();
+    reprieve_status status = reprieve_use_stream(run, device, stream);
+    PyEval_RestoreThread(state);
     return rp_py_result(status);
 }
 
@@ -215,6 +231,7 @@ static PyObject *py_prefer_huge_pages(PyObject *Py_UNUSED(module), PyObject *arg
 
 PyMethodDef rp_py_tensor_functions[] = {
     {"register", py_register, METH_VARARGS, NULL},
+    {"use_stream", py_use_stream, METH_VARARGS, NULL},
     {"read", py_read, METH_VARARGS, NULL},
     {"describe", py_describe, METH_VARARGS, NULL},
     {"load", py_load, METH_VARARGS, NULL},

@@ -117,6 +117,7 @@ class Contents:
 
     def snapshot(self) -> Snapshot:
         encoder = Encoder(self.replicated)
+        encoder.gpu = None
         encoder.name_for(TREE)
         for _ in ("modules", "their optimizers"):
             for entry in self.entries:
@@ -164,6 +165,7 @@ class Restore:
             )
 
         decoder = Decoder(checkpoint, 0 if resized else self._rank, contents.allowed)
+        decoder.gpu = None
         state = decoder.decode(tree["state"], self._destination)
         notes = decoder.decode(
             tree["notes"], {e.path: e.notes_destination() for e in contents.entries}

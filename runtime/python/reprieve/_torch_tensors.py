@@ -1,14 +1,15 @@
 """torch's tensors, distributed or not, in a tree."""
 
 import sys
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import _reprieve
 import torch
-from _reprieve import MismatchError
+from _reprieve import GpuError, MismatchError
 
-from reprieve._tree import U8, Decoder, Encoder, Like, Node, covers, unsavable
+from reprieve._tree import NO_GPU, U8, Decoder, Encoder, Like, Node, covers, unsavable
 
 if TYPE_CHECKING:
     from _reprieve import Sharing
@@ -42,6 +43,20 @@ def _name_of(dtype: torch.dtype) -> str:
 def _is_ready(tensor: torch.Tensor) -> bool:
     """Whether its memory is just what the file holds."""
     return tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg()
+
+
+def _is_within_reach(coder: Encoder | Decoder, tensor: torch.Tensor) -> bool:
+    """Whether the runtime can take it from its GPU. Other devices' tensors go through the CPU."""
+    if not tensor.is_cuda or torch.version.hip:
+        return False
+    if coder.gpu is None:
+        coder.gpu = torch.cuda.current_device()
+        try:
+            _reprieve.use_stream(coder.gpu, torch.cuda.current_stream().cuda_stream)
+        except (GpuError, _reprieve.UsageError) as error:
+            coder.gpu = NO_GPU
+            warnings.warn(f"GPU tensors are copied through the CPU, slowly: {error}", stacklevel=1)
+    return tensor.device.index == coder.gpu
 
 
 def _local_part(tensor: Any, path: str) -> tuple[torch.Tensor, "Sharing"]:
@@ -95,7 +110,10 @@ def _encode_any(encoder: Encoder, tensor: Any, path: str) -> Node:
         facts["dtype"] = _name_of(tensor.dtype)
     if not tensor.is_cpu:
         facts["device"] = tensor.device.type
-    staged = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    # A contiguous copy on the GPU could run the job out of memory there.
+    in_place = tensor.is_contiguous() and _is_within_reach(encoder, tensor)
+    staged = tensor.detach() if in_place else tensor.detach().cpu()
+    staged = staged.resolve_conj().resolve_neg().contiguous()
     name = encoder.name_for(path)
     encoder.alive += (tensor, staged)
     encoder.tensors.append((name, *_stored_form(staged, sharing)))
@@ -164,7 +182,8 @@ def _want_any(decoder: Decoder, name: str, facts: dict[str, Any], tensor: torch.
     local, sharing = _local_part(tensor, name) if is_distributed(tensor) else (tensor, False)
     _check_dense(local, name)
     staged = local
-    if not _is_ready(local) or local.is_conj():
+    is_plain = local.is_contiguous() and not local.is_neg() and not local.is_conj()
+    if not (is_plain and (local.is_cpu or _is_within_reach(decoder, local))):
         staged = torch.empty(local.shape, dtype=local.dtype, device="cpu")
         # Elements that share memory cannot be written to, so take one of each.
         one = tuple(slice(None) if stride else slice(1) for stride in local.stride())

@@ -45,6 +45,8 @@ _SCALARS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
 }
 _SCALARS_BY_NAME = {kind.__name__: build for kind, (_, build) in _SCALARS.items()}
 U8 = 1
+# The device whose tensors the runtime reaches in place; None until the first one is met.
+NO_GPU = -1
 
 
 class Exactly(dict[Any, Any]):
@@ -93,6 +95,7 @@ class Encoder:
         self.alive: list[Any] = []  # owns the tensors' memory
         self.replicated_addresses: set[int] = set()
         self.replicated_names = tuple(replicated)
+        self.gpu: int | None = NO_GPU
         self._names: set[str] = set()
 
     def name_for(self, path: str) -> str:
@@ -192,6 +195,7 @@ class Decoder:
         self.rank = rank
         self.allowed = tuple(allowed)
         self.on_cpu = False
+        self.gpu: int | None = NO_GPU
         self.tensors: list[Tensor] = []
         self.alive: list[Any] = []
         self.after_read: list[Callable[[], object]] = []
