@@ -1,6 +1,7 @@
 # Each is test_NAME.c here, and becomes the program gpu_NAME.
 gpu_suites = [
   'contract',
+  'snapshot',
 ]
 
 gpu_kit_needs = [check, runtime, double_headers]

@@ -65,7 +65,8 @@ void hold_part(world *all, uint32_t rank, const model_tensor *tensor, const rp_b
     for (size_t axis = 0; axis < tensor->ndim; axis++)
         size *= part.shape[axis];
     rp_spec spec = {tensor->name, calloc(size + !size, 1), tensor->dtype, tensor->ndim, part.shape,
-                    true,         tensor->shape,           part.offsets,  copy,         copies, NULL};
+                    true,         tensor->shape,           part.offsets,  copy,         copies,
+                    NULL};
     if (!all->blank)
         visit_elements(&spec, true);
     assert_ok(rp_state_put(all->states[rank], &spec));
