@@ -52,8 +52,8 @@ static reprieve_status prove(rp_gpu *gpu, const rp_pack_tables *tables)
     rp_extent extents[4];
     for (size_t i = 0; i < RP_COUNT(extents); i++) {
         size_t skipped = (1U << i) % 8; /* each width of access */
-        extents[i] = (rp_extent){(char *)(uintptr_t)gpu->tables + skipped, i * 300000,
-                                 4001}; // NOLINT(performance-no-int-to-ptr)
+        char *data = (char *)(uintptr_t)gpu->tables; /* NOLINT(performance-no-int-to-ptr) */
+        extents[i] = (rp_extent){data + skipped, i * 300000, 4001};
         memcpy(expected + extents[i].offset, (const char *)tables + skipped, extents[i].size);
     }
     char *fetched = expected + RP_TRANSFER_CHUNK;

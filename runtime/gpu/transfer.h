@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 
-#define RP_TRANSFER_CHUNK (UINT64_C(1) << 20)
+#define RP_TRANSFER_CHUNK UINT64_C(1048576)
 #define RP_TRANSFER_CHUNKS_MAX 4 /* in one call */
 
 typedef struct {

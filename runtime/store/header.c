@@ -7,7 +7,7 @@
 
 static const char opening[] =
     "{\"" RP_METADATA_KEY "\":{\"reprieve.chunk_bytes\":\"1048576\",\"reprieve.crc32c\":\"";
-_Static_assert(RP_CHUNK == 1048576, "the header states the chunk size");
+_Static_assert(RP_CHUNK == 1 << 20, "the header states the chunk size");
 
 #define CRC_DIGITS 8
 #define DECIMAL_MAX 20

@@ -7,10 +7,8 @@
 #include "store/tensor.h"
 
 /* The data has a checksum for each chunk, and goes to and from the disk a span at a time. */
-#define RP_CHUNK (UINT64_C(1) << 20)
-#define RP_SPAN (4 * RP_CHUNK)
-
-_Static_assert(RP_SPAN == RP_TRANSFER_CHUNKS_MAX * RP_TRANSFER_CHUNK, "a span is one transfer");
+#define RP_CHUNK RP_TRANSFER_CHUNK
+#define RP_SPAN (RP_TRANSFER_CHUNKS_MAX * RP_CHUNK)
 
 /* The extents are in the file's order. They may leave gaps in the `size` bytes. */
 typedef struct rp_layout {
