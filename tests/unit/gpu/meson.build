@@ -1,6 +1,8 @@
 # Each is test_NAME.c here, and becomes the program gpu_NAME.
 gpu_suites = [
   'contract',
+  'first_use',
+  'pack',
   'snapshot',
 ]
 
