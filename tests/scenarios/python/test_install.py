@@ -23,7 +23,8 @@ def installed(tmp_path):
     source, target = tmp_path / "source", tmp_path / "an environment"
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "shared"))
     (tmp_path / "poison/slurm").mkdir(parents=True)
-    for header in ("slurm/spank.h", "slurm/slurm.h", "cuda.h"):
+    unwanted = ["slurm/spank.h", "slurm/slurm.h"] + ([] if shutil.which("nvcc") else ["cuda.h"])
+    for header in unwanted:
         (tmp_path / "poison" / header).write_text("#error this header may be missing\n")
     pip = [sys.executable, "-m", "pip", "--no-cache-dir", "--disable-pip-version-check"]
     options = ["--no-index", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path]

@@ -30,7 +30,7 @@ static uint64_t below(uint64_t limit)
 
 static uint8_t *random_bytes(size_t size)
 {
-    uint32_t *words = malloc(size + sizeof *words);
+    uint32_t *words = calloc(1, size + sizeof *words);
     for (size_t i = 0; i <= size / sizeof *words; i++)
         words[i] = (uint32_t)below(UINT64_C(1) << 32);
     return (uint8_t *)words;
