@@ -9,6 +9,65 @@ static reprieve_status absent(void)
                    "this build of reprieve has no GPU support; build it with nvcc on the PATH");
 }
 
+reprieve_status reprieve_cuda_add_callback(int device, void *stream,
+                                           reprieve_stream_callback *callback, void *argument)
+{
+    (void)device, (void)stream, (void)callback, (void)argument;
+    return absent();
+}
+
+reprieve_status reprieve_cuda_done(int device, void *stream, reprieve_future **future)
+{
+    (void)device, (void)stream;
+    if (future)
+        *future = NULL;
+    return absent();
+}
+
+reprieve_status reprieve_future_poll(reprieve_future *future)
+{
+    (void)future;
+    return absent();
+}
+
+reprieve_status reprieve_future_wait(reprieve_future *future, int64_t timeout_ms)
+{
+    (void)future, (void)timeout_ms;
+    return absent();
+}
+
+bool reprieve_future_cancel(reprieve_future *future)
+{
+    (void)future;
+    return false;
+}
+
+reprieve_status reprieve_future_fd(reprieve_future *future, int *fd)
+{
+    (void)future;
+    if (fd)
+        *fd = -1;
+    return absent();
+}
+
+void *reprieve_future_stream(const reprieve_future *future)
+{
+    (void)future;
+    return NULL;
+}
+
+void reprieve_future_free(reprieve_future *future)
+{
+    (void)future;
+}
+
+reprieve_status reprieve_cuda_copy(int device, void *stream, void *to, const void *from,
+                                   size_t size)
+{
+    (void)device, (void)stream, (void)to, (void)from, (void)size;
+    return absent();
+}
+
 reprieve_status reprieve_cuda_check(void)
 {
     return absent();

@@ -5,10 +5,13 @@ if not nvcc.found()
 endif
 
 gpu_sources = [
+  'copy.c',
   'driver.c',
+  'future.c',
   'image.c',
   'kernels.c',
   'lanes.c',
+  'watcher.c',
 ]
 gpu_needs = [base, isal, cuda_headers, cc.find_library('dl')]
 gpu_objects = static_library('gpu', gpu_sources, kernel_image, dependencies: gpu_needs)

@@ -30,8 +30,9 @@ typedef enum reprieve_status {
     REPRIEVE_OK = 0,
     REPRIEVE_FINISHED = 1,      /* no steps are left */
     REPRIEVE_STOPPED = 2,       /* all work is saved: close, and exit with REPRIEVE_EXIT_STOPPED */
-    REPRIEVE_WAITING = 3,       /* a fetch is still under way */
+    REPRIEVE_WAITING = 3,       /* a fetch or a future is still under way */
     REPRIEVE_EMPTY = 4,         /* a fetch found nothing ready, and that is no fault */
+    REPRIEVE_CANCELLED = 5,     /* a future was cancelled */
     REPRIEVE_ERR_USAGE = -1,    /* a bad argument, or a call out of order or on only some ranks */
     REPRIEVE_ERR_SETTING = -2,  /* an unknown setting or a bad value */
     REPRIEVE_ERR_SYSTEM = -3,   /* the system refused: disk, memory, permissions, sockets */

@@ -21,6 +21,53 @@ reprieve_status reprieve_cuda_check(void);
 
 /* Futures and callbacks. */
 
+/* The three calls here that take a stream refuse one that is being captured into a graph, and fail
+ * if its context has already failed. None holds up the stream's later work. As `device` they also
+ * take this: that of the caller's context, or device 0 if it has none. */
+#define REPRIEVE_CURRENT_DEVICE (-1)
+
+/* `status` is REPRIEVE_OK, or REPRIEVE_ERR_GPU with the cause in reprieve_error(). */
+typedef void reprieve_stream_callback(void *stream, reprieve_status status, void *argument);
+
+/* Runs `callback` once, after the work that is on the stream now; or never, if this call fails or
+ * the process exits first. Callbacks run one at a time, each stream's in order, on a thread of ours
+ * with the stream's context current. They may call CUDA and wait for futures, but not for other
+ * callbacks. The caller keeps `argument`. */
+reprieve_status reprieve_cuda_add_callback(int device, void *stream,
+                                           reprieve_stream_callback *callback, void *argument);
+
+/* Its first result is final. Any number of threads may use one at once, until it is freed. */
+typedef struct reprieve_future reprieve_future;
+
+/* Gives a future for the work that is on the stream now, or NULL on failure. The caller frees it,
+ * and keeps the context alive until it has ended. */
+reprieve_status reprieve_cuda_done(int device, void *stream, reprieve_future **future);
+
+/* Asks the driver, and gives REPRIEVE_OK, _WAITING, _CANCELLED, or _ERR_GPU if the work failed. */
+reprieve_status reprieve_future_poll(reprieve_future *future);
+
+/* The same, but gives REPRIEVE_WAITING only after `timeout_ms`. It leaves the asking to our thread,
+ * so a driver that is stuck cannot make it late. */
+reprieve_status reprieve_future_wait(reprieve_future *future, int64_t timeout_ms);
+
+/* Drops the result, not the work, and wakes those who wait. False if a result came first. */
+bool reprieve_future_cancel(reprieve_future *future);
+
+/* Gives a descriptor that is readable once the future has ended, in whatever way. The future keeps
+ * it: do not read or close it, and take it out of the event loop before the free. */
+reprieve_status reprieve_future_fd(reprieve_future *future, int *fd);
+
+/* The stream that was given, which the future does not keep alive. */
+void *reprieve_future_stream(const reprieve_future *future);
+
+/* Never waits, even if the work is pending. No other thread may be using it. Takes NULL. */
+void reprieve_future_free(reprieve_future *future);
+
+/* Queues a copy between host and device memory, in any direction. The caller keeps both sides valid
+ * until the stream has passed it. With host memory that is not pinned, the driver may wait. */
+reprieve_status reprieve_cuda_copy(int device, void *stream, void *to, const void *from,
+                                   size_t size);
+
 /* State in device memory. */
 
 /* From now on, the calls that register, and reprieve_want() within the run's restore, also take

@@ -6,6 +6,7 @@ endif
 
 python.extension_module(
   '_reprieve',
+  'extension/cuda.c',
   'extension/errors.c',
   'extension/loop.c',
   'extension/module.c',

@@ -6,6 +6,9 @@
 #include <Python.h>
 #include <reprieve.h>
 
+/* cuda.c */
+extern PyMethodDef rp_py_cuda_functions[];
+
 /* errors.c */
 int rp_py_add_errors(PyObject *module);
 /* None, or NULL with the exception that a hook has put aside or that the status stands for. */

@@ -2,6 +2,7 @@
 gpu_suites = [
   'contract',
   'first_use',
+  'futures',
   'pack',
   'snapshot',
 ]
