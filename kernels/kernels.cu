@@ -1,5 +1,6 @@
 /* What only a GPU has: the grid, shared memory and warps. The logic is in the headers. */
 #include "pack.h"
+#include "vote.h"
 
 extern "C" __global__ void __launch_bounds__(RP_PACK_THREADS) rp_pack(const rp_pack_job job)
 {
@@ -15,4 +16,14 @@ extern "C" __global__ void __launch_bounds__(RP_PACK_THREADS) rp_pack(const rp_p
         remainder ^= __shfl_xor_sync(0xffffffff, remainder, distance);
     if (threadIdx.x % warpSize == 0)
         atomicXor(RP_AT(uint32_t, job.remainders) + blockIdx.x / RP_PACK_TILES, remainder);
+}
+
+extern "C" __global__ void rp_vote_cast(const rp_vote_job job)
+{
+    rp_vote_cast_thread(&job);
+}
+
+extern "C" __global__ void rp_vote_tally(const rp_vote_job job)
+{
+    rp_vote_tally_thread(&job);
 }

@@ -15,6 +15,68 @@ static bool is_stopping(const rp_coordinator *coordinator)
     return coordinator->agreement.order.reasons & RP_STOP_REASONS;
 }
 
+static const rp_message *open_order(rp_coordinator *coordinator, uint64_t step)
+{
+    rp_message *order = &coordinator->agreement.order;
+    *order = (rp_message){.kind = RP_ORDER,
+                          .step = step,
+                          .reasons = coordinator->agreement.noticed,
+                          .ms = coordinator->agreement.noticed_ms};
+    RP_COPY(order->text, coordinator->agreement.misuse);
+    coordinator->agreement.noticed = 0;
+    coordinator->agreement.asking = false;
+    coordinator->agreement.order_open = true;
+    return order;
+}
+
+static void announce_stop(rp_coordinator *coordinator)
+{
+    const rp_message *order = &coordinator->agreement.order;
+    if (is_stopping(coordinator))
+        rp_announce(coordinator, "stop", order->step, order->reasons,
+                    "all ranks will save and stop at step %" PRIu64 " (%s)", order->step,
+                    rp_name_reasons(order->reasons & RP_STOP_REASONS).text);
+}
+
+/* One rank is enough to move a save, and several might do so in different votes. All hear of a
+ * stop, because they may be waiting for data. */
+static void propose(rp_coordinator *coordinator)
+{
+    rp_message proposal = *open_order(coordinator, RP_BY_VOTE);
+    proposal.kind = RP_PROPOSE;
+    if (is_stopping(coordinator))
+        rp_tell_all(coordinator, &proposal);
+    else
+        rp_tell(coordinator, 0, &proposal);
+}
+
+void rp_agreement_begun(rp_coordinator *coordinator, const rp_message *begin)
+{
+    rp_message *order = &coordinator->agreement.order;
+    if (!coordinator->vote.is_held)
+        return;
+    /* The vote may outrun the notice. */
+    uint32_t stop = begin->reasons & RP_STOP_REASONS;
+    if (stop)
+        rp_coordinator_notice(coordinator, stop);
+    bool fulfils = is_stopping(coordinator) ? stop : begin->reasons & order->reasons;
+    if (order->step != RP_BY_VOTE || !fulfils)
+        return;
+    order->step = begin->step;
+    order->reasons |= stop;
+    announce_stop(coordinator);
+}
+
+/* The other ranks wait in a collective for one that is in a phase, and are not stuck. */
+void rp_agreement_phase(rp_coordinator *coordinator, uint32_t rank, bool in_phase)
+{
+    if (coordinator->ranks[rank].in_phase == in_phase)
+        return;
+    coordinator->ranks[rank].in_phase = in_phase;
+    if (in_phase ? !coordinator->vote.in_phase++ : !--coordinator->vote.in_phase)
+        rp_tell_all(coordinator, &(rp_message){.kind = RP_EXCUSE, .count = in_phase});
+}
+
 /* A stop need not queue behind a save that is under way. */
 void rp_agreement_advance(rp_coordinator *coordinator)
 {
@@ -23,6 +85,10 @@ void rp_agreement_advance(rp_coordinator *coordinator)
         is_stopping(coordinator) ||
         (coordinator->agreement.order_open && !(noticed & RP_STOP_REASONS)))
         return;
+    if (coordinator->vote.is_held) {
+        propose(coordinator);
+        return;
+    }
     coordinator->agreement.asking = true;
     rp_expect_answers(coordinator);
     rp_tell_all(coordinator, &(rp_message){.kind = RP_ASK});
@@ -51,20 +117,8 @@ void rp_agreement_position(rp_coordinator *coordinator, uint32_t rank)
 {
     if (!coordinator->agreement.asking || !rp_take_answer(coordinator, rank))
         return;
-    rp_message *order = &coordinator->agreement.order;
-    *order = (rp_message){.kind = RP_ORDER,
-                          .step = first_step_ahead_of_all(coordinator),
-                          .reasons = coordinator->agreement.noticed,
-                          .ms = coordinator->agreement.noticed_ms};
-    RP_COPY(order->text, coordinator->agreement.misuse);
-    coordinator->agreement.noticed = 0;
-    coordinator->agreement.asking = false;
-    coordinator->agreement.order_open = true;
-    rp_tell_all(coordinator, order);
-    if (is_stopping(coordinator))
-        rp_announce(coordinator, "stop", order->step, order->reasons,
-                    "all ranks will save and stop at step %" PRIu64 " (%s)", order->step,
-                    rp_name_reasons(order->reasons & RP_STOP_REASONS).text);
+    rp_tell_all(coordinator, open_order(coordinator, first_step_ahead_of_all(coordinator)));
+    announce_stop(coordinator);
 }
 
 /* A stop needs one more step, and so one more batch. If no rank can get one, none has begun that

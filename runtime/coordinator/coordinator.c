@@ -175,6 +175,9 @@ static void on_halted(rp_coordinator *coordinator, uint32_t rank)
 static void remove_rank(rp_coordinator *coordinator, uint32_t rank)
 {
     coordinator->ranks[rank].presence = RP_GONE;
+    if (!coordinator->vote.first_gone)
+        coordinator->vote.first_gone = &coordinator->ranks[rank];
+    rp_agreement_phase(coordinator, rank, false);
     rp_saves_rank_moved(coordinator, rank);
     rp_agreement_position(coordinator, rank);
 }
@@ -183,7 +186,7 @@ static void on_leave(rp_coordinator *coordinator, uint32_t rank, const rp_messag
 {
     rp_rank *leaver = &coordinator->ranks[rank];
     leaver->step = leave->step;
-    rp_message over = {.kind = RP_OVER};
+    rp_message over = {.kind = RP_OVER, .step = leave->step};
     RP_FORMAT(over.text, "rank %u closed the run at step %" PRIu64, rank, leave->step);
     if (leave->status < 0) {
         rp_coordinator_fail(coordinator, REPRIEVE_ERR_PEER, "rank %u on %s %s", rank, leaver->node,
@@ -217,6 +220,17 @@ static void on_step_report(rp_coordinator *coordinator, uint32_t rank, uint64_t 
     rp_saves_rank_moved(coordinator, rank);
 }
 
+/* No vote can end without every rank, so none could carry this news. */
+static void check_quorum(rp_coordinator *coordinator, uint32_t rank)
+{
+    const rp_rank *gone = coordinator->vote.first_gone;
+    if (coordinator->vote.is_held && gone && coordinator->ranks[rank].step > gone->step)
+        rp_coordinator_fail(coordinator, REPRIEVE_ERR_USAGE,
+                            "rank %td closed the run at step %" PRIu64 ", but rank %u went on; all "
+                            "ranks must take the same steps",
+                            gone - coordinator->ranks, gone->step, rank);
+}
+
 void rp_coordinator_receive(rp_coordinator *coordinator, uint32_t rank, const rp_message *message)
 {
     if (coordinator->stage == RP_ENDED)
@@ -241,9 +255,11 @@ void rp_coordinator_receive(rp_coordinator *coordinator, uint32_t rank, const rp
     case RP_PONG:
         coordinator->ranks[rank].pinged = false;
         on_step_report(coordinator, rank, message->step);
+        check_quorum(coordinator, rank);
         break;
     case RP_BEGIN:
         on_step_report(coordinator, rank, message->step);
+        rp_agreement_begun(coordinator, message);
         rp_saves_begin(coordinator, rank, message);
         break;
     case RP_HELD:
@@ -258,6 +274,9 @@ void rp_coordinator_receive(rp_coordinator *coordinator, uint32_t rank, const rp
         break;
     case RP_IDLE:
         rp_agreement_idle(coordinator, rank, message->step);
+        break;
+    case RP_IN_PHASE:
+        rp_agreement_phase(coordinator, rank, message->count);
         break;
     case RP_HALTED:
         on_halted(coordinator, rank);

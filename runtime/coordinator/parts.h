@@ -16,6 +16,7 @@ typedef struct {
     bool owes_answer; /* to the current OFFER or ASK */
     bool pinged;
     bool idle;
+    bool in_phase;
     bool halted;
     uint64_t step; /* it has completed at least so many */
     char node[64];
@@ -63,6 +64,13 @@ struct rp_coordinator {
         int64_t idle_until_ms;
     } agreement;
 
+    struct {
+        bool is_held; /* over NCCL, and then only it picks steps */
+        char id[RP_ERROR_MAX];
+        uint32_t in_phase; /* ranks */
+        const rp_rank *first_gone;
+    } vote;
+
     rp_save *saves;
     int64_t pinged_ms;
 
@@ -95,6 +103,9 @@ void rp_restore_loaded(rp_coordinator *coordinator, uint32_t rank, const rp_mess
 /* agreement.c */
 void rp_agreement_advance(rp_coordinator *coordinator);
 void rp_agreement_position(rp_coordinator *coordinator, uint32_t rank);
+/* Where ranks vote, only their saves show the step that they chose. */
+void rp_agreement_begun(rp_coordinator *coordinator, const rp_message *begin);
+void rp_agreement_phase(rp_coordinator *coordinator, uint32_t rank, bool in_phase);
 void rp_agreement_idle(rp_coordinator *coordinator, uint32_t rank, uint64_t step);
 void rp_agreement_release_idle(rp_coordinator *coordinator);
 /* Learns from a save that began at `begun_ms` and has now ended. */

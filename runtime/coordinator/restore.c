@@ -14,6 +14,8 @@ static void conclude(rp_coordinator *coordinator, rp_message restored)
                         "stopping at step %" PRIu64 " (%s), with nothing new to save",
                         restored.step, rp_name_reasons(stop).text);
         restored.reasons |= stop;
+        RP_COPY(restored.text, coordinator->vote.id);
+        coordinator->vote.is_held = coordinator->restore.ready.serial;
         coordinator->halt.begun = stop;
         coordinator->agreement.order.reasons = stop;
         coordinator->agreement.period_from_ms = coordinator->now_ms;
@@ -119,7 +121,9 @@ void rp_restore_ready(rp_coordinator *coordinator, uint32_t rank, const rp_messa
     rp_message *first = &coordinator->restore.ready;
     rp_message *obstacle = &coordinator->setup.obstacle;
     if (!first->kind)
-        *first = (rp_message){RP_READY, .rank = rank, .count = ready->count, .step = ready->step};
+        *first = (rp_message){RP_READY, .rank = rank, .count = ready->count, .serial = ready->serial, .step = ready->step};
+    if (rank == 0)
+        RP_COPY(coordinator->vote.id, ready->text);
     first->balance += ready->balance;
     if (!obstacle->status && ready->status < 0) {
         *obstacle = *ready;
@@ -129,6 +133,11 @@ void rp_restore_ready(rp_coordinator *coordinator, uint32_t rank, const rp_messa
                   "rank %u has completed %" PRIu64 " steps, and rank %u %" PRIu64
                   "; all must restore the same checkpoint",
                   first->rank, first->step, rank, ready->step);
+    } else if (!obstacle->status && ready->serial != first->serial) {
+        obstacle->status = REPRIEVE_ERR_USAGE;
+        RP_FORMAT(obstacle->text,
+                  "ranks %u and %u would not agree in the same way; if one attaches NCCL, all must, with the same lag, and all or none with a communicator",
+                  first->rank, rank);
     }
     if (!rp_take_answer(coordinator, rank))
         return;

@@ -1,6 +1,7 @@
 /* The GPU's part of a build without the CUDA Toolkit. */
 #include "base/error.h"
 #include "gpu/transfer.h"
+#include "gpu/voter.h"
 #include "reprieve_cuda.h"
 
 static reprieve_status absent(void)
@@ -73,7 +74,7 @@ reprieve_status reprieve_cuda_check(void)
     return absent();
 }
 
-/* With no rp_gpu, nothing is ever on a device, and the rest of these are never reached. */
+/* With no rp_gpu and no rp_voter, the calls that take one are never reached. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters) */
 
@@ -130,6 +131,54 @@ reprieve_status rp_image_deliver(rp_image *image, uint64_t chunk, size_t size, c
 }
 
 void rp_image_free(rp_image *image)
+{
+}
+
+reprieve_status rp_voter_new(rp_voter **made, const rp_voter_setup *setup, char id[RP_VOTER_ID_MAX])
+{
+    *made = NULL;
+    *id = '\0';
+    return absent();
+}
+
+reprieve_status rp_voter_start(rp_voter *voter, const char *id)
+{
+    return absent();
+}
+
+void rp_voter_free(rp_voter *voter)
+{
+}
+
+reprieve_status rp_voter_read(rp_voter *voter, uint32_t *reasons)
+{
+    *reasons = 0;
+    return absent();
+}
+
+reprieve_status rp_voter_cast(rp_voter *voter, uint64_t step)
+{
+    return absent();
+}
+
+reprieve_status rp_voter_drain(rp_voter *voter)
+{
+    return absent();
+}
+
+void rp_voter_wish(rp_voter *voter, uint32_t reasons)
+{
+}
+
+void rp_voter_excuse(rp_voter *voter, bool is_excused)
+{
+}
+
+void rp_voter_doom(rp_voter *voter)
+{
+}
+
+void rp_voter_forget_abort(void)
 {
 }
 /* NOLINTEND(misc-unused-parameters) */

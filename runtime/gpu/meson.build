@@ -6,12 +6,15 @@ endif
 
 gpu_sources = [
   'copy.c',
+  'collectives.c',
   'driver.c',
   'future.c',
   'image.c',
   'kernels.c',
   'lanes.c',
   'watcher.c',
+  'voter.c',
+  'voter_watch.c',
 ]
 gpu_needs = [base, isal, cuda_headers, cc.find_library('dl')]
 gpu_objects = static_library('gpu', gpu_sources, kernel_image, dependencies: gpu_needs)

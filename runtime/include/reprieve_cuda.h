@@ -79,6 +79,18 @@ reprieve_status reprieve_use_stream(reprieve_run *run, int device, void *stream)
 
 /* Agreement over NCCL. */
 
+/* Has the ranks agree on saves and stops by a vote, which each step queues on `stream`. All ranks
+ * call it alike, before reprieve_restore(). They act on the vote of `lag` steps ago (1 to 8, or 0
+ * for 2), so a stop comes within lag + 1 steps, and the host never gets further ahead than that.
+ *
+ * `comm` is an ncclComm_t that joins all ranks, or NULL for Reprieve to make a small one. It and
+ * the stream must stay valid until the close. End steps outside NCCL groups and graph captures.
+ *
+ * If NCCL reports an error, or the stream is stuck for as long as the hang setting, the run fails
+ * on all ranks and the communicator is aborted. After a failure, neither use nor destroy it. */
+reprieve_status reprieve_attach_nccl(reprieve_run *run, void *comm, int device, void *stream,
+                                     uint32_t lag);
+
 #pragma GCC visibility pop
 
 #ifdef __cplusplus

@@ -6,7 +6,7 @@
 #include "base/text.h"
 
 /* Ranks that disagree on it run different releases, and must not guess at each other's meaning. */
-#define LINK_VERSION 1
+#define LINK_VERSION 2
 
 rp_message rp_report(rp_kind kind, reprieve_status status)
 {

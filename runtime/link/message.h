@@ -10,7 +10,8 @@ typedef enum {
 
     /* From a rank. */
     RP_JOIN,     /* rank; count: the world size; text: its node */
-    RP_READY,    /* to restore. status, text, balance; count: 1 if it must be at `step` */
+    RP_READY,    /* to restore. status, text, balance; count: 1 if it must be at `step`;
+                    serial: the terms of its vote, or 0; text: from rank 0, the communicator's id */
     RP_LOADED,   /* status, text: answers an OFFER */
     RP_NOTICE,   /* reasons */
     RP_POSITION, /* step: answers ASK. The rank will not end another step before the ORDER */
@@ -20,6 +21,7 @@ typedef enum {
     RP_WRITTEN,  /* step, serial, status, text, size, crc, balance */
     RP_WAITING,  /* the rank can do nothing until its saves end */
     RP_IDLE,     /* step: it waits for data, and holds still until an ORDER or a GO_ON */
+    RP_IN_PHASE, /* count: 1 as it begins one, 0 as it ends. Only where ranks vote */
     RP_HALTED,   /* it has stopped and run its hooks */
     RP_LEAVE,    /* step, status, text */
 
@@ -28,17 +30,24 @@ typedef enum {
     RP_WELCOME,    /* count: ranks on this node; step: the period in steps; ms, serial: as the
                       warden's stop_ms and strikes; size: commits to resume from */
     RP_OFFER,      /* text: the commit to load */
-    RP_RESTORED,   /* status, text, step, reasons; count: 1 if a commit was loaded */
+    RP_RESTORED,   /* status, text, step, reasons; count: 1 if a commit was loaded; text: that id */
     RP_ASK,        /* begins a round */
     RP_ORDER,      /* step, reasons, text: ends it */
+    RP_PROPOSE,    /* reasons, text: in place of a round, where ranks vote */
+    RP_EXCUSE,     /* count: 1 while some rank is in a phase */
     RP_GO_ON,      /* answers IDLE: not all ranks are */
     RP_PING,       /* asks for the step, and holds nothing up */
     RP_SAVED,      /* step, serial, status; text: the commit or the error; ms: as in WELCOME */
     RP_ALL_HALTED, /* to rank 0, whose LEAVE then lets everyone go */
-    RP_OVER,       /* status, text: the last message */
+    RP_OVER,       /* status, text, step: the last message */
 
     RP_KIND_COUNT,
 } rp_kind;
+
+/* The terms of a vote are its lag, and this if the program gave no communicator. */
+#define RP_OWN_COMMUNICATOR (UINT32_C(1) << 16)
+/* The step of an order that the vote has yet to place. */
+#define RP_BY_VOTE UINT64_MAX
 
 typedef struct {
     rp_kind kind;

@@ -1,6 +1,7 @@
 #include "run/member.h"
 
 #include <poll.h>
+#include <string.h>
 #include <sys/param.h>
 
 #include "base/clock.h"
@@ -58,6 +59,8 @@ static void on_over(rp_member *member, const rp_message *over)
         /* Nothing can be saved now, and the training thread may be stuck in a collective for good,
          * so SIGTERM must be able to end the process again. */
         rp_notices_stand_down();
+        if (member->voter)
+            rp_voter_doom(member->voter);
         tell_warden_end(member, RP_OUTCOME_BROKEN, rp_notices_stops() & RP_STOP);
     }
 }
@@ -84,6 +87,17 @@ static void on_saved(rp_member *member, const rp_message *saved)
                                                     .stop_ms = saved->ms});
 }
 
+static void on_proposal(rp_member *member, const rp_message *proposal)
+{
+    if (member->voter)
+        rp_voter_wish(member->voter, proposal->reasons);
+    if (!(proposal->reasons & RP_STOP_REASONS))
+        return;
+    member->stop_ordered = true;
+    member->stop_order = *proposal;
+    tell_warden_of_stop(member, proposal->reasons);
+}
+
 static void on_message(rp_member *member, const rp_message *message)
 {
     switch (message->kind) {
@@ -97,6 +111,13 @@ static void on_message(rp_member *member, const rp_message *message)
         member->stop_ordered = message->reasons & RP_STOP_REASONS;
         *(member->stop_ordered ? &member->stop_order : &member->save_order) = *message;
         tell_warden_of_stop(member, message->reasons);
+        break;
+    case RP_PROPOSE:
+        on_proposal(member, message);
+        break;
+    case RP_EXCUSE:
+        if (member->voter)
+            rp_voter_excuse(member->voter, message->count);
         break;
     case RP_GO_ON:
         member->asked = false;
@@ -187,6 +208,10 @@ static void *serve(void *argument)
             read_warden(member);
         if (sources[2].revents)
             unsent |= rp_notices_take() & ~stops_sent;
+        if (member->voter && unsent) {
+            rp_voter_wish(member->voter, unsent);
+            unsent &= RP_STOP_REASONS; /* the coordinator would propose a second save */
+        }
         /* A new channel may hold messages that were read along with its admission. */
         if (member->channel)
             read_link(member);
@@ -252,6 +277,39 @@ void rp_member_attach(rp_member *member, rp_channel *channel)
     member->channel = channel;
     pthread_mutex_unlock(&member->lock);
     rp_notices_post(0);
+}
+
+void rp_member_use_voter(rp_member *member, rp_voter *voter)
+{
+    pthread_mutex_lock(&member->lock);
+    member->voter = voter;
+    pthread_mutex_unlock(&member->lock);
+}
+
+void rp_member_stop_was_voted(rp_member *member, uint32_t reasons, char text[RP_ERROR_MAX])
+{
+    int64_t deadline_ms = rp_now_ms() + LONGEST_WAIT_MS;
+    pthread_mutex_lock(&member->lock);
+    member->stop_ordered = true;
+    while (reasons & RP_MISUSE && !member->stop_order.kind &&
+           wait_for_coordinator(member, deadline_ms))
+        continue;
+    memcpy(text, member->stop_order.text, RP_ERROR_MAX);
+    pthread_mutex_unlock(&member->lock);
+}
+
+rp_message rp_member_fail(rp_member *member, reprieve_status status)
+{
+    rp_message over = rp_report(RP_OVER, status);
+    rp_message leave = {.kind = RP_LEAVE, .status = status, .step = rp_member_steps(member)};
+    RP_FORMAT(leave.text, "has failed: %.700s", over.text);
+    pthread_mutex_lock(&member->lock);
+    send_message(member, &leave);
+    on_over(member, &over);
+    over = member->inbox[RP_OVER];
+    pthread_cond_broadcast(&member->changed);
+    pthread_mutex_unlock(&member->lock);
+    return over;
 }
 
 bool rp_member_send(rp_member *member, const rp_message *message)

@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "gpu/voter.h"
 #include "link/channel.h"
 #include "wire/wire.h"
 
@@ -33,6 +34,8 @@ typedef struct {
     int64_t phase_left_ms; /* 0 unless a phase has a timeout */
     char phase_overrun[160];
 
+    rp_voter *voter; /* NULL unless the ranks vote */
+
     bool asked; /* a round awaits its order */
     uint64_t reported_step;
     rp_message save_order; /* each applies at its step, if it has reasons */
@@ -50,6 +53,15 @@ void rp_member_stop(rp_member *member);
 
 /* Takes over the channel. */
 void rp_member_attach(rp_member *member, rp_channel *channel);
+
+/* From now on notices and proposals go to the voter, which the caller keeps. NULL ends that. */
+void rp_member_use_voter(rp_member *member, rp_voter *voter);
+/* The vote may outrun the proposal. For a misuse this waits for it, and gives its text. */
+void rp_member_stop_was_voted(rp_member *member, uint32_t reasons, char text[RP_ERROR_MAX]);
+
+/* Any thread: fails the run on all ranks with this thread's error, unless it is over already, and
+ * waits for no answer. Gives the OVER. */
+rp_message rp_member_fail(rp_member *member, reprieve_status status);
 
 /* Any thread. False if there is no link to send it on. */
 bool rp_member_send(rp_member *member, const rp_message *message);

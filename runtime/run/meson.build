@@ -27,6 +27,7 @@ runtime_objects = static_library(
   'save.c',
   'step.c',
   'stop.c',
+  'vote.c',
   dependencies: runtime_needs,
 )
 

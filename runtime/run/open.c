@@ -113,6 +113,7 @@ static void destroy(reprieve_run *run, const char *failure)
                               failure ? rp_notices_stops() & RP_STOP : 0);
     rp_writer_free(run->writer);
     rp_leave(run, failure);
+    rp_vote_close(run);
     rp_member_stop(&run->member);
     rp_share_release(&run->share);
     rp_state_free(run->state);
@@ -143,6 +144,7 @@ reprieve_status reprieve_open(reprieve_run **opened, const char *directory,
     }
     open_run = run;
     term_seen_ms = 0;
+    rp_voter_forget_abort();
 
     int warden;
     status = rp_launch_discover(&run->launch, directory, settings, &warden);
@@ -162,6 +164,8 @@ reprieve_status reprieve_open(reprieve_run **opened, const char *directory,
 static reprieve_status save_what_is_left(reprieve_run *run)
 {
     reprieve_status status = rp_end_last_step(run);
+    if (!status)
+        status = rp_vote_drain(run);
     if (!status)
         status = rp_commit_progress(run, RP_CLOSE);
     rp_message misuse = rp_member_misuse(&run->member);

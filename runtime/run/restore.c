@@ -41,6 +41,7 @@ static void report_ready(reprieve_run *run, const uint64_t *completed)
     bool rehearse = !(run->may_resume && run->on_collect.call && run->on_restore.call);
     rp_message ready = rp_report(RP_READY, rehearse ? rp_collect(run) : REPRIEVE_OK);
     ready.balance = run->share.balance;
+    rp_vote_describe(run, &ready);
     ready.count = completed != NULL;
     ready.step = completed ? *completed : 0;
     rp_member_send(&run->member, &ready);
@@ -70,7 +71,7 @@ static reprieve_status restore(reprieve_run *run, const uint64_t *completed)
     run->total = run->memory = RP_NEVER;
     run->reserve_at = message.step + WARM_UP_STEPS;
     rp_plan_duties(run);
-    return message.reasons & RP_STOP_REASONS ? rp_stop(run, &message) : REPRIEVE_OK;
+    return message.reasons & RP_STOP_REASONS ? rp_stop(run, &message) : rp_vote_start(run, &message);
 }
 
 reprieve_status reprieve_restore(reprieve_run *run)

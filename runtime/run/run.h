@@ -46,6 +46,14 @@ struct reprieve_run {
     rp_host *host;        /* rank 0 only */
     rp_member member;
 
+    struct {
+        rp_voter *voter; /* NULL unless NCCL is attached */
+        uint32_t terms;
+        char id[RP_VOTER_ID_MAX];
+        uint32_t put_off; /* a stop that fell on a loop's last step */
+        int phases;       /* begun since the last step, and not ended */
+    } vote;
+
     bool may_resume; /* the directory has a commit to resume from */
     rp_gpu *gpu;     /* NULL unless state may be on a device */
     rp_state *state;
@@ -100,6 +108,15 @@ reprieve_status rp_await_saves(reprieve_run *run);
 /* Sees to it that the steps completed so far are committed. */
 reprieve_status rp_commit_progress(reprieve_run *run, uint32_t reasons);
 reprieve_status rp_reserve_memory(reprieve_run *run);
+
+/* vote.c. A failure has ended the run. Only rp_vote_at_step() needs a voter. */
+void rp_vote_describe(const reprieve_run *run, rp_message *ready);
+reprieve_status rp_vote_start(reprieve_run *run, const rp_message *restored);
+/* Adds what was voted for this step to `order`, and votes again unless that is a stop. */
+reprieve_status rp_vote_at_step(reprieve_run *run, bool is_last, rp_message *order);
+reprieve_status rp_vote_drain(reprieve_run *run);
+void rp_vote_count_phases(reprieve_run *run, int change);
+void rp_vote_close(reprieve_run *run);
 
 /* stop.c: saves if there is anything new, and ends the run together with the other ranks. */
 reprieve_status rp_stop(reprieve_run *run, const rp_message *order);

@@ -163,6 +163,8 @@ reprieve_status reprieve_phase(reprieve_run *run, const char *name, const char *
                          call, timeout);
     if (!status && save && run->saved_step != reprieve_completed(run))
         status = rp_begin_save(run, RP_PHASE, NULL);
+    if (!status)
+        rp_vote_count_phases(run, 1);
     /* With no limit of its own, it stays under that of a phase around it. */
     if (status || !timeout)
         return status;
@@ -174,8 +176,10 @@ reprieve_status reprieve_phase(reprieve_run *run, const char *name, const char *
 
 void reprieve_end_phase(reprieve_run *run)
 {
-    if (run && run->stage != RP_FORKED)
-        rp_member_limit_phase(&run->member, 0, "");
+    if (!run || run->stage == RP_FORKED)
+        return;
+    rp_member_limit_phase(&run->member, 0, "");
+    rp_vote_count_phases(run, -1);
 }
 
 reprieve_status reprieve_finish(reprieve_run *run)

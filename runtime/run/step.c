@@ -12,6 +12,8 @@ void rp_plan_duties(reprieve_run *run)
     run->duty_at = every ? step - step % every + every : RP_NEVER;
     if (run->reserve_at > step)
         run->duty_at = MIN(run->duty_at, run->reserve_at);
+    if (run->vote.voter)
+        run->duty_at = 0;
 }
 
 __attribute__((noinline)) static reprieve_status attend(reprieve_run *run, uint64_t step)
@@ -22,6 +24,9 @@ __attribute__((noinline)) static reprieve_status attend(reprieve_run *run, uint6
     rp_message order = rp_member_orders(&run->member, is_last);
     if (order.kind == RP_OVER)
         return rp_end_over(run, &order);
+    reprieve_status status = run->vote.voter ? rp_vote_at_step(run, is_last, &order) : REPRIEVE_OK;
+    if (status)
+        return status;
     if (run->every_steps && step % run->every_steps == 0)
         order.reasons |= RP_PERIOD;
     if (order.reasons & RP_STOP_REASONS)

@@ -37,7 +37,9 @@ void rp_leave(reprieve_run *run, const char *failure)
 
 static reprieve_status commit_last_step(reprieve_run *run, const rp_message *order)
 {
-    reprieve_status status = rp_commit_progress(run, order->reasons);
+    reprieve_status status = rp_vote_drain(run);
+    if (!status)
+        status = rp_commit_progress(run, order->reasons);
     if (order->reasons & RP_MISUSE)
         return rp_fail(REPRIEVE_ERR_USAGE, "%s", order->text);
     return status ? status : REPRIEVE_STOPPED;

@@ -2,6 +2,7 @@
  * call that may wait. */
 #include "extension.h"
 
+#include <reprieve_cuda.h>
 #include <signal.h>
 
 static reprieve_run *run;
@@ -145,6 +146,17 @@ static PyObject *py_open(PyObject *Py_UNUSED(module), PyObject *arguments)
     reprieve_on_collect(run, on_collect, NULL);
     reprieve_on_save(run, on_save, NULL);
     return rp_py_result(reprieve_on_stop(run, on_stop, NULL));
+}
+
+static PyObject *py_attach_nccl(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    int device, lag;
+    PyObject *handle;
+    if (!PyArg_ParseTuple(arguments, "iOi", &device, &handle, &lag))
+        return NULL;
+    void *stream = PyLong_AsVoidPtr(handle);
+    PyThreadState *state = PyErr_Occurred() ? NULL : begin_call();
+    return state ? end_call(state, reprieve_attach_nccl(run, NULL, device, stream, lag)) : NULL;
 }
 
 static PyObject *py_restore(PyObject *Py_UNUSED(module), PyObject *arguments)
@@ -328,6 +340,7 @@ static PyObject *py_fetch(PyObject *Py_UNUSED(module), PyObject *arguments)
 
 PyMethodDef rp_py_run_functions[] = {
     {"open", py_open, METH_VARARGS, NULL},
+    {"attach_nccl", py_attach_nccl, METH_VARARGS, NULL},
     {"restore", py_restore, METH_VARARGS, NULL},
     {"next", (PyCFunction)(void (*)(void))py_next, METH_FASTCALL, NULL},
     {"step", py_step, METH_NOARGS, NULL},

@@ -16,6 +16,7 @@ import _reprieve
 from _reprieve import MismatchError, Stopped, UsageError
 
 from reprieve import _arguments, _generators
+from reprieve._agreement import Nccl, chosen_vote
 from reprieve._batches import Batches
 from reprieve._epochs import Epochs
 from reprieve._hooks import Hooks
@@ -71,6 +72,7 @@ class Run:
         on_save: Callable[[int, str], object] | None = None,
         on_stop: Callable[[], object] | None = None,
         completed: int | None = None,
+        agree: Literal["link", "nccl"] | Nccl = "link",
         **settings: object,
     ) -> None:
         if not isinstance(state, Mapping | None):
@@ -92,6 +94,7 @@ class Run:
             self.on_stop(on_stop)
         self._epochs = Epochs(self._hooks)
         self._given_step = completed
+        self._vote = chosen_vote(agree)
         self._is_open = False
         self._completed = completed or 0
         self._finished = False
@@ -122,6 +125,8 @@ class Run:
     def _restore(self) -> None:
         directory, self.rank, self.world_size, _ = _reprieve.facts()
         self.directory = Path(directory)
+        if self._vote:
+            self._vote.attach()
         restore = Restore(self._contents, self.rank, self.world_size)
         _reprieve.restore(restore.read, self._given_step)
         restore.apply()
@@ -267,10 +272,10 @@ class Run:
             _reprieve.phase(
                 str(name), None if timeout is None else _arguments.text(timeout), possible
             )
-        if timeout is None:
-            yield
+        if timeout is None and self._timed_phase is not None:
+            yield  # to end this one would lift the timeout of the one around it
             return
-        self._timed_phase = name
+        self._timed_phase = None if timeout is None else name
         try:
             yield
         finally:
