@@ -1,2 +1,3 @@
 subdir('examples/c')
+subdir('examples/cuda')
 subdir('bench')

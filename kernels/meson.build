@@ -1,4 +1,5 @@
 nvcc = find_program('nvcc', required: get_option('cuda'))
+has_nccl_header = false
 if not nvcc.found()
   subdir_done()
 endif
@@ -8,6 +9,8 @@ cuda_headers = declare_dependency(
   compile_args: ['-isystem', toolkit / 'include'],
   include_directories: '.',
 )
+# Only the example and the tests need it.
+has_nccl_header = cc.has_header('nccl.h', args: ['-isystem', toolkit / 'include'])
 
 # Machine code for the GPUs in use, and PTX that the driver compiles for later ones.
 targets = ['--generate-code=arch=compute_75,code=[sm_75,compute_75]']

@@ -121,7 +121,8 @@ void rp_restore_ready(rp_coordinator *coordinator, uint32_t rank, const rp_messa
     rp_message *first = &coordinator->restore.ready;
     rp_message *obstacle = &coordinator->setup.obstacle;
     if (!first->kind)
-        *first = (rp_message){RP_READY, .rank = rank, .count = ready->count, .serial = ready->serial, .step = ready->step};
+        *first = (rp_message){RP_READY, .rank = rank, .count = ready->count,
+                              .serial = ready->serial, .step = ready->step};
     if (rank == 0)
         RP_COPY(coordinator->vote.id, ready->text);
     first->balance += ready->balance;
@@ -136,7 +137,8 @@ void rp_restore_ready(rp_coordinator *coordinator, uint32_t rank, const rp_messa
     } else if (!obstacle->status && ready->serial != first->serial) {
         obstacle->status = REPRIEVE_ERR_USAGE;
         RP_FORMAT(obstacle->text,
-                  "ranks %u and %u would not agree in the same way; if one attaches NCCL, all must, with the same lag, and all or none with a communicator",
+                  "ranks %u and %u would not agree in the same way; if one attaches NCCL, all "
+                  "must, with the same lag, and all or none with a communicator",
                   first->rank, rank);
     }
     if (!rp_take_answer(coordinator, rank))

@@ -75,13 +75,13 @@ static reprieve_status reduce(rp_voter *voter)
     if (status)
         return status;
     pthread_mutex_lock(&voter->comm_lock);
-    int result = voter->is_broken
-                     ? 0
-                     : rp_nccl.AllReduce(voter->ballot, voter->ballot, RP_BALLOT_WORDS,
-                                         RP_NCCL_UINT64, RP_NCCL_SUM, voter->comm,
-                                         voter->setup.stream);
+    int result = voter->is_broken ? 0
+                                  : rp_nccl.AllReduce(voter->ballot, voter->ballot, RP_BALLOT_WORDS,
+                                                      RP_NCCL_UINT64, RP_NCCL_SUM, voter->comm,
+                                                      voter->setup.stream);
     pthread_mutex_unlock(&voter->comm_lock);
-    /* Asking a blocking communicator changes nothing in it, so it needs no lock of the program's. */
+    /* Asking a blocking communicator changes nothing in it, so it needs no lock of the program's.
+     */
     if (voter->cast == 1)
         voter->may_poll = !voter->setup.comm || !result;
     if (result == RP_NCCL_IN_PROGRESS)

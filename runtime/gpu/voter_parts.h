@@ -23,7 +23,7 @@ struct rp_voter {
     uint64_t steps[RP_VOTE_SLOTS];
     uint64_t seen[RP_VOTE_REASONS];
 
-    _Atomic uint64_t cast; /* votes begun */
+    _Atomic uint64_t cast;   /* votes begun */
     _Atomic uint64_t probes; /* odd while one waits in the stream */
     atomic_bool is_connecting;
     atomic_bool is_excused;

@@ -163,7 +163,8 @@ static void keep_watch(rp_voter *voter)
         tallied_before = tallied;
         probes_before = probes;
         /* Longer gaps do not count: the job was suspended. */
-        stuck_ms = is_stuck && !is_excused ? stuck_ms + MIN(rp_now_ms() - began_ms, 2 * TICK_MS) : 0;
+        stuck_ms =
+            is_stuck && !is_excused ? stuck_ms + MIN(rp_now_ms() - began_ms, 2 * TICK_MS) : 0;
         if (is_stuck && judge(voter, stuck_ms))
             rp_voter_break(voter);
     }

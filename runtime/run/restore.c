@@ -71,7 +71,8 @@ static reprieve_status restore(reprieve_run *run, const uint64_t *completed)
     run->total = run->memory = RP_NEVER;
     run->reserve_at = message.step + WARM_UP_STEPS;
     rp_plan_duties(run);
-    return message.reasons & RP_STOP_REASONS ? rp_stop(run, &message) : rp_vote_start(run, &message);
+    return message.reasons & RP_STOP_REASONS ? rp_stop(run, &message)
+                                             : rp_vote_start(run, &message);
 }
 
 reprieve_status reprieve_restore(reprieve_run *run)

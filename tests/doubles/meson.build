@@ -19,3 +19,14 @@ cuda_double = shared_library(
   soversion: 1,
 )
 doubles = [cuda_double]
+
+if has_nccl_header
+  doubles += shared_library(
+    'nccl',
+    'nccl.c',
+    link_with: cuda_double,
+    dependencies: [cuda_headers, threads, cc.find_library('rt')],
+    link_args: '-Wl,-z,nodelete',
+    soversion: 2,
+  )
+endif

@@ -15,6 +15,7 @@ from _reprieve import (
     UsageError,
 )
 
+from reprieve._agreement import Nccl
 from reprieve._load import Checkpoint, checkpoints, load
 from reprieve._run import Run, Save
 
@@ -26,6 +27,7 @@ __all__ = [
     "FetchTimeout",
     "GpuError",
     "MismatchError",
+    "Nccl",
     "OwnedError",
     "PeerError",
     "Run",

@@ -6,10 +6,13 @@ gpu_suites = [
   'pack',
   'snapshot',
 ]
+if has_nccl_header
+  gpu_suites += ['abort', 'vote']
+endif
 
 gpu_kit_needs = [check, runtime, double_headers]
 gpu_kit = declare_dependency(
-  link_with: static_library('gpu_kit', 'device.c', include_directories: '..', dependencies: gpu_kit_needs),
+  link_with: static_library('gpu_kit', 'device.c', 'world.c', include_directories: '..', dependencies: gpu_kit_needs),
   include_directories: ['.', '..'],
   dependencies: gpu_kit_needs,
 )

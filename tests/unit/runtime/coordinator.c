@@ -21,10 +21,10 @@ static rp_message last_sent;
 static void note_sent(void *context, uint32_t rank, const rp_message *message)
 {
     static const char *const names[RP_KIND_COUNT] = {
-        [RP_WELCOME] = "welcome", [RP_OFFER] = "offer", [RP_RESTORED] = "restored",
-        [RP_ASK] = "ask",         [RP_ORDER] = "order", [RP_PING] = "ping",
-        [RP_SAVED] = "saved",     [RP_OVER] = "over",   [RP_ALL_HALTED] = "all-halted",
-        [RP_GO_ON] = "go-on"};
+        [RP_WELCOME] = "welcome", [RP_OFFER] = "offer",     [RP_RESTORED] = "restored",
+        [RP_ASK] = "ask",         [RP_ORDER] = "order",     [RP_PING] = "ping",
+        [RP_SAVED] = "saved",     [RP_OVER] = "over",       [RP_ALL_HALTED] = "all-halted",
+        [RP_GO_ON] = "go-on",     [RP_PROPOSE] = "propose", [RP_EXCUSE] = "excuse"};
     (void)context;
     last_sent = *message;
     RP_APPEND(trace, " %s%s>%u", names[message->kind], message->status < 0 ? "!" : "", rank);
@@ -387,6 +387,61 @@ START_TEST(with_no_stop_ordered_idle_ranks_go_on)
 }
 END_TEST
 
+static void start_voting(const char *setting)
+{
+    gather(setting);
+    say(0, RP_READY, .serial = 2, .text = "id");
+    say(1, RP_READY, .serial = 2);
+    expect("restored>1 restored>0");
+    ck_assert_str_eq(last_sent.text, "id");
+}
+
+START_TEST(where_ranks_vote_it_only_proposes_and_learns_the_step_from_the_save)
+{
+    start_voting("every=10s");
+    at(10000);
+    expect("propose>0");
+    save_on_all(3, RP_CALL, 0);
+    at(30000);
+    expect("");
+    save_on_all(5, RP_PERIOD, 0);
+    at(40000);
+    expect("propose>0");
+    say(1, RP_NOTICE, .reasons = RP_TERM);
+    expect("propose>1 propose>0");
+    ck_assert_int_eq(last_sent.reasons, RP_TERM);
+}
+END_TEST
+
+START_TEST(a_voted_stop_may_outrun_its_notice)
+{
+    start_voting("every=off");
+    save_on_all(7, RP_TERM, 0);
+    say(1, RP_NOTICE, .reasons = RP_TERM);
+    rp_coordinator_lost(coordinator, 1);
+    say(0, RP_HALTED);
+    expect("all-halted>0");
+}
+END_TEST
+
+START_TEST(voters_are_excused_while_any_is_in_a_phase)
+{
+    start_voting("every=off");
+    say(0, RP_IN_PHASE, .count = 1);
+    expect("excuse>1 excuse>0");
+    say(1, RP_IN_PHASE, .count = 1);
+    say(0, RP_IN_PHASE, .count = 0);
+    expect("");
+    say(1, RP_LEAVE, .step = 4);
+    expect("over>1 excuse>0");
+    ck_assert_int_eq(last_sent.count, 0);
+    say(0, RP_PONG, .step = 4);
+    expect("");
+    say(0, RP_PONG, .step = 5);
+    expect("over!>0");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, NULL, finish);
@@ -409,4 +464,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, ranks_that_are_all_idle_stop_where_they_are);
     tcase_add_test(tests, an_idle_rank_is_let_go_unless_the_others_join_it_soon_at_its_step);
     tcase_add_test(tests, with_no_stop_ordered_idle_ranks_go_on);
+    tcase_add_test(tests, where_ranks_vote_it_only_proposes_and_learns_the_step_from_the_save);
+    tcase_add_test(tests, a_voted_stop_may_outrun_its_notice);
+    tcase_add_test(tests, voters_are_excused_while_any_is_in_a_phase);
 }

@@ -1,0 +1,182 @@
+/* Collectives that do not end: a peer stalls or dies, the network fails, or the device does. */
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "world.h"
+
+#define HANG "hang=2s"
+#define HANG_MS 2000
+
+/* Leaves one commit, at step 1. */
+static void start_with_commit(int kind, const char *setting)
+{
+    start_run(kind, 0, setting);
+    ck_assert_int_eq(reduce_something(), 0);
+    assert_ok(reprieve_step(run));
+    assert_ok(reprieve_save(run, NULL));
+    assert_ok(reprieve_wait(run));
+    assert_cuda(gpu.StreamSynchronize(stream));
+    meet_others();
+}
+
+static reprieve_status step_until_failure(void)
+{
+    reprieve_status status;
+    while (!(status = reprieve_step(run)))
+        continue;
+    return status;
+}
+
+static void close_with_nothing_saved(void)
+{
+    ck_assert_int_lt(reprieve_save(run, NULL), 0);
+    reprieve_close(run);
+    ck_assert_uint_eq(count_commits(), 1);
+}
+
+enum {
+    IN_THE_VOTE = COMM_KINDS,
+    NO_REVOKE,
+    STUCK_ABORT
+};
+
+/* The stalled rank's link still answers, so only the deadline can tell. */
+static void stall(int variant)
+{
+    if (variant == NO_REVOKE)
+        setenv("DOUBLE_NCCL_NO_REVOKE", "1", 1);
+    if (variant == STUCK_ABORT)
+        setenv("DOUBLE_NCCL_STUCK_ABORT", "1", 1);
+    start_with_commit(variant < COMM_KINDS     ? variant
+                      : variant == STUCK_ABORT ? REPRIEVES
+                                               : PROGRAMS,
+                      HANG);
+    if (rank == 1) {
+        await_mark(2 * RANKS + 1);
+        assert_fails(step_until_failure(), REPRIEVE_ERR_PEER, "rank 0");
+    } else {
+        int64_t began_ms = rp_now_ms();
+        if (comm && variant != IN_THE_VOTE) {
+            /* This returns only because of the abort, and says that all is well. */
+            ck_assert_int_eq(reduce_something(), 0);
+            assert_cuda(gpu.StreamSynchronize(stream));
+            ck_assert(rp_cuda_is_tainted());
+        }
+        assert_fails(step_until_failure(), REPRIEVE_ERR_GPU, "has not moved for 2s");
+        ck_assert_int_ge(rp_now_ms() - began_ms, HANG_MS / 2);
+        ck_assert(rp_cuda_is_tainted());
+    }
+    close_with_nothing_saved();
+    world->marks++;
+}
+
+START_TEST(a_stalled_peer_is_given_up_by_the_deadline)
+{
+    on_gpu_ranks(stall, _i);
+}
+END_TEST
+
+static void freeze_rank_0(int kind)
+{
+    start_with_commit(kind, HANG);
+    if (rank == 0) {
+        raise(SIGSTOP);
+        return;
+    }
+    assert_fails(step_until_failure(), REPRIEVE_ERR_GPU, "has not moved");
+    close_with_nothing_saved();
+    kill(world->pids[0], SIGKILL);
+}
+
+START_TEST(the_deadline_needs_no_coordinator)
+{
+    on_gpu_ranks(freeze_rank_0, REPRIEVES);
+}
+END_TEST
+
+/* No deadline is set, so this passes in time only if the death itself is noticed. */
+static void die(int variant)
+{
+    start_with_commit(variant / RANKS, NULL);
+    if ((int)rank == variant % RANKS)
+        raise(SIGKILL);
+    reduce_something();
+    gpu.StreamSynchronize(stream);
+    ck_assert_int_lt(step_until_failure(), 0);
+    close_with_nothing_saved();
+
+    assert_ok(reprieve_open(&run, "another", NULL));
+    ck_assert(!rp_cuda_is_tainted());
+    reprieve_quit(run);
+}
+
+START_TEST(a_dead_peer_frees_a_thread_that_is_blocked_in_cuda)
+{
+    on_gpu_ranks(die, _i);
+}
+END_TEST
+
+static void lose_the_network(int kind)
+{
+    if (rank == 1)
+        setenv("DOUBLE_NCCL_ERROR_AT", "6", 1);
+    start_with_commit(kind, NULL);
+    assert_fails(step_until_failure(), rank ? REPRIEVE_ERR_GPU : REPRIEVE_ERR_PEER, "NCCL error 2");
+    close_with_nothing_saved();
+}
+
+START_TEST(an_asynchronous_error_fails_all_ranks)
+{
+    on_gpu_ranks(lose_the_network, _i);
+}
+END_TEST
+
+static void ruin_one_device(int kind)
+{
+    start_with_commit(kind, HANG);
+    if (rank == 1)
+        gpu_trap(stream);
+    ck_assert_int_lt(step_until_failure(), 0);
+    close_with_nothing_saved();
+}
+
+START_TEST(a_failed_device_fails_all_ranks)
+{
+    on_gpu_ranks(ruin_one_device, REPRIEVES);
+}
+END_TEST
+
+/* The time that passes is the subject here. */
+static void outlast_the_deadline(int in_phase)
+{
+    start_with_commit(REPRIEVES, HANG);
+    if (rank == 1 && in_phase)
+        assert_ok(reprieve_phase(run, "evaluation", NULL, false));
+    if (rank == 1 || !in_phase)
+        usleep(2 * HANG_MS * 1000);
+    reprieve_end_phase(run);
+    for (int i = 0; i < 10; i++)
+        assert_ok(reprieve_step(run));
+    assert_ok(reprieve_close(run));
+}
+
+START_TEST(neither_an_idle_stream_nor_a_peers_phase_is_a_hang)
+{
+    on_gpu_ranks(outlast_the_deadline, _i);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, a_stalled_peer_is_given_up_by_the_deadline, 0,
+                        (gpu_is_double() ? STUCK_ABORT : IN_THE_VOTE) + 1);
+    tcase_add_test(tests, the_deadline_needs_no_coordinator);
+    tcase_add_loop_test(tests, a_dead_peer_frees_a_thread_that_is_blocked_in_cuda, 0,
+                        COMM_KINDS * RANKS);
+    if (gpu_is_double())
+        tcase_add_loop_test(tests, an_asynchronous_error_fails_all_ranks, 0, COMM_KINDS);
+    tcase_add_test(tests, a_failed_device_fails_all_ranks);
+    tcase_add_loop_test(tests, neither_an_idle_stream_nor_a_peers_phase_is_a_hang, 0, 2);
+}
