@@ -81,8 +81,7 @@ reprieve_status rp_vote_start(reprieve_run *run, const rp_message *restored)
 reprieve_status rp_vote_at_step(reprieve_run *run, bool is_last, rp_message *order)
 {
     rp_voter *voter = run->vote.voter;
-    if (run->vote.phases)
-        rp_vote_count_phases(run, -run->vote.phases);
+    rp_vote_count_phases(run, -run->vote.phases);
     /* The link thread does this too, but may not have woken yet. */
     rp_voter_wish(voter, rp_notices_stops());
     uint32_t reasons;
@@ -103,6 +102,8 @@ reprieve_status rp_vote_at_step(reprieve_run *run, bool is_last, rp_message *ord
 
 reprieve_status rp_vote_drain(reprieve_run *run)
 {
+    /* A phase that was left open would lift the deadline from this wait. */
+    rp_vote_count_phases(run, -run->vote.phases);
     return run->vote.voter ? check(run, rp_voter_drain(run->vote.voter)) : REPRIEVE_OK;
 }
 

@@ -277,7 +277,7 @@ START_TEST(a_refused_attach_leaves_the_run_to_the_link)
                  "has not loaded libnccl.so.2");
     assert_ok(reprieve_restore(run));
     assert_fails(reprieve_attach_nccl(run, NULL, 0, NULL, 0), REPRIEVE_ERR_USAGE, "restored");
-    raise(SIGTERM);
+    assert_ok(reprieve_request_stop(run));
     ck_assert_int_eq(step_to_the_end(), REPRIEVE_STOPPED);
     assert_ok(reprieve_close(run));
 }
