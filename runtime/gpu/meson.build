@@ -5,16 +5,16 @@ if not nvcc.found()
 endif
 
 gpu_sources = [
-  'copy.c',
   'collectives.c',
+  'copy.c',
   'driver.c',
   'future.c',
   'image.c',
   'kernels.c',
   'lanes.c',
-  'watcher.c',
   'voter.c',
   'voter_watch.c',
+  'watcher.c',
 ]
 gpu_needs = [base, isal, cuda_headers, cc.find_library('dl')]
 gpu_objects = static_library('gpu', gpu_sources, kernel_image, dependencies: gpu_needs)

@@ -38,12 +38,11 @@ struct rp_voter {
     pthread_mutex_t lock; /* over the call of on_broken, and what follows */
     pthread_cond_t changed;
     char failure[RP_ERROR_MAX];
+    bool is_probed;   /* the prober has not finished */
     bool is_disowned; /* its run has closed, and another may have opened */
 
     bool is_watched;
-    bool is_probed;
     pthread_t watcher;
-    pthread_t prober;
 };
 
 static inline bool rp_voter_has_votes_open(rp_voter *voter)

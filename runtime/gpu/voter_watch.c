@@ -96,13 +96,12 @@ static void probe_when_quiet(rp_voter *voter)
 }
 
 /* It also connects, because nothing can interrupt that when a peer is missing. */
-static void *be_prober(void *argument)
+static void connect_and_probe(rp_voter *voter)
 {
-    rp_voter *voter = argument;
     rp_cuda_visit visit;
     if (rp_cuda_enter(voter->context, &visit)) {
         rp_voter_break(voter);
-        return NULL;
+        return;
     }
     if (voter->is_connecting) {
         void *comm = NULL;
@@ -115,6 +114,16 @@ static void *be_prober(void *argument)
     }
     probe_when_quiet(voter);
     rp_cuda_leave(&visit);
+}
+
+static void *be_prober(void *argument)
+{
+    rp_voter *voter = argument;
+    connect_and_probe(voter);
+    pthread_mutex_lock(&voter->lock);
+    voter->is_probed = false;
+    pthread_cond_broadcast(&voter->changed);
+    pthread_mutex_unlock(&voter->lock);
     return NULL;
 }
 
@@ -199,11 +208,9 @@ static void *be_watcher(void *argument)
         rp_nccl.CommDestroy(comm);
 
     pthread_mutex_lock(&voter->lock);
-    while (!voter->is_closing)
+    while (!voter->is_closing || voter->is_probed)
         pthread_cond_wait(&voter->changed, &voter->lock);
     pthread_mutex_unlock(&voter->lock);
-    if (voter->is_probed)
-        pthread_join(voter->prober, NULL);
     /* After an abort, kernels that use this memory may be queued for good. */
     if (!is_broken)
         rp_voter_release(voter);
@@ -222,10 +229,11 @@ reprieve_status rp_voter_watch(rp_voter *voter)
 {
     /* The lock keeps the watcher from going on until it is known whether it has a prober. */
     pthread_mutex_lock(&voter->lock);
-    reprieve_status status = rp_thread_start(&voter->watcher, "reprieve-watch", be_watcher, voter);
+    reprieve_status status = rp_thread_start(&voter->watcher, "reprieve-nccl", be_watcher, voter);
     voter->is_watched = !status;
-    if (!status)
-        status = rp_thread_start(&voter->prober, "reprieve-probe", be_prober, voter);
+    pthread_t prober;
+    if (!status && !(status = rp_thread_start(&prober, "reprieve-probe", be_prober, voter)))
+        pthread_detach(prober);
     voter->is_probed = !status;
     pthread_mutex_unlock(&voter->lock);
     return status;

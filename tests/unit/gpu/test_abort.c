@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "gpu/voter.h"
+#include "kernel.h"
 #include "world.h"
 
 #define HANG "hang=2s"
@@ -133,6 +135,72 @@ START_TEST(an_asynchronous_error_fails_all_ranks)
 }
 END_TEST
 
+/* Both ranks have begun the save, and the abort lets both snapshots end, with junk in them. */
+static void save_behind_the_fault(int kind)
+{
+    if (rank == 1)
+        setenv("DOUBLE_NCCL_ERROR_AT", "2", 1);
+    make_comm(kind);
+    open_run(NULL);
+    CUdeviceptr weights = gpu_alloc(sizeof(uint64_t));
+    assert_ok(reprieve_use_stream(run, 0, stream));
+    assert_ok(reprieve_register_bytes(run, "weights", RP_AT(void, weights), sizeof(uint64_t)));
+    assert_ok(reprieve_attach_nccl(run, comm, 0, stream, 0));
+    assert_ok(reprieve_restore(run));
+    ck_assert_int_eq(
+        rp_nccl.AllReduce(weights, weights, 1, RP_NCCL_UINT64, RP_NCCL_SUM, comm, stream), 0);
+    reprieve_step(run);
+    reprieve_save(run, NULL);
+    ck_assert_int_lt(reprieve_wait(run), 0);
+    reprieve_close(run);
+    ck_assert(rp_cuda_is_tainted());
+    meet_others();
+    ck_assert_uint_eq(count_commits(), 0);
+}
+
+START_TEST(a_snapshot_behind_an_aborted_collective_is_not_committed)
+{
+    on_gpu_ranks(save_behind_the_fault, PROGRAMS);
+}
+END_TEST
+
+static void ignore(void *context)
+{
+    (void)context;
+}
+
+static reprieve_status keep_waiting(void *context)
+{
+    (void)context;
+    return REPRIEVE_OK;
+}
+
+/* Rank 0 gives up while it connects, and rank 1 then in its first collective. */
+static void come_too_late(int lag)
+{
+    rp_voter *voter;
+    rp_voter_setup setup = {.stream = stream,
+                            .lag = lag,
+                            .rank = rank,
+                            .ranks = RANKS,
+                            .patience_ms = HANG_MS,
+                            .on_broken = ignore,
+                            .on_waiting = keep_waiting};
+    char id[RP_VOTER_ID_MAX];
+    assert_ok(rp_voter_new(&voter, &setup, rank ? id : world->id_text));
+    await_mark(rank);
+    assert_fails(rp_voter_start(voter, world->id_text), REPRIEVE_ERR_GPU,
+                 rank ? "" : "has not connected for 2s");
+    world->marks++;
+    rp_voter_free(voter);
+}
+
+START_TEST(the_start_has_a_deadline_too)
+{
+    on_gpu_ranks(come_too_late, 1);
+}
+END_TEST
+
 static void ruin_one_device(int kind)
 {
     start_with_commit(kind, HANG);
@@ -175,8 +243,11 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, the_deadline_needs_no_coordinator);
     tcase_add_loop_test(tests, a_dead_peer_frees_a_thread_that_is_blocked_in_cuda, 0,
                         COMM_KINDS * RANKS);
-    if (gpu_is_double())
+    if (gpu_is_double()) {
         tcase_add_loop_test(tests, an_asynchronous_error_fails_all_ranks, 0, COMM_KINDS);
+        tcase_add_test(tests, a_snapshot_behind_an_aborted_collective_is_not_committed);
+    }
+    tcase_add_test(tests, the_start_has_a_deadline_too);
     tcase_add_test(tests, a_failed_device_fails_all_ranks);
     tcase_add_loop_test(tests, neither_an_idle_stream_nor_a_peers_phase_is_a_hang, 0, 2);
 }
