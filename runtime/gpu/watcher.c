@@ -52,12 +52,12 @@ static reprieve_future *pop(queue *from)
     return future;
 }
 
-/* Lets the lock go while it is in the driver. */
+/* Lets the lock go while it is in the driver. At exit, futures stay where they are. */
 static bool has_ended(reprieve_future *future)
 {
     pthread_mutex_unlock(&lock);
-    bool ended = reprieve_future_poll(future) != REPRIEVE_WAITING;
-    if (ended && !is_exiting)
+    bool ended = reprieve_future_poll(future) != REPRIEVE_WAITING && !is_exiting;
+    if (ended)
         rp_future_drop_event(future);
     pthread_mutex_lock(&lock);
     return ended;
