@@ -14,15 +14,15 @@ LIMIT_MIB = 40
 SOURCES = [
     "pyproject.toml",
     "contrib/bench/gpu*",
-    "contrib/examples",
     "runtime/include",
     "runtime/python",
     "tests/programs/*.py",
     "tests/scenarios/*.py",
     "tests/scenarios/python/*.py",
 ]
+# Not the CUDA example: it needs MPICH, whose library alone is over the limit.
 BUILT = re.compile(
-    r"runtime/(command|python)/|tests/(doubles|programs|unit/gpu)/|contrib/.*(gpu|cuda|nccl)"
+    r"runtime/(command|python)/|tests/(doubles|programs|unit/gpu)/|contrib/bench/.*gpu"
 )
 PYTEST = ["_pytest", "iniconfig", "packaging", "pluggy", "py", "pygments", "pytest"]
 FROM_THE_NODE = re.compile(r"lib(c|m|dl|pthread|rt|gcc_s|cuda|nccl)\.so|ld-linux")
