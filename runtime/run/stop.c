@@ -46,6 +46,7 @@ static reprieve_status commit_last_step(reprieve_run *run, const rp_message *ord
 reprieve_status rp_stop(reprieve_run *run, const rp_message *order)
 {
     reprieve_status status = rp_end(run, commit_last_step(run, order));
+    rp_writer_settle(run->writer); /* a hook may exit */
     for (size_t i = 0; i < run->hook_count; i++)
         run->hooks[i].call(run->hooks[i].argument);
 
@@ -66,8 +67,6 @@ reprieve_status rp_stop(reprieve_run *run, const rp_message *order)
         /* The directory is given up here, in case the program's SIGTERM handler never returns. */
         rp_leave(run, NULL);
     }
-    rp_writer_free(run->writer);
-    run->writer = NULL;
     rp_notices_pass_on_term();
     return rp_adopt(&run->ending);
 }

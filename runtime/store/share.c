@@ -12,7 +12,7 @@ typedef struct {
 static stretch stretch_of(uint64_t size, uint32_t copy, uint32_t copies)
 {
     /* The last one reaches past the end, where empty tensors may lie. */
-    uint64_t each = rp_pieces(size, copies);
+    uint64_t each = rp_pieces(size, MAX(copies, 1));
     return (stretch){each * copy, copy + 1 < copies ? each * (copy + 1) : UINT64_MAX};
 }
 

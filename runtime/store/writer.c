@@ -28,7 +28,7 @@ rp_writer *rp_writer_new(void)
     return calloc(1, sizeof(rp_writer));
 }
 
-static void settle(rp_writer *writer)
+void rp_writer_settle(rp_writer *writer)
 {
     writer->stop_faulting = true;
     if (writer->started)
@@ -44,7 +44,7 @@ void rp_writer_free(rp_writer *writer)
 {
     if (!writer)
         return;
-    settle(writer);
+    rp_writer_settle(writer);
     rp_buffer_release(&writer->buffer);
     free(writer);
 }
@@ -69,7 +69,7 @@ void rp_writer_reserve(rp_writer *writer, const rp_state *state, uint64_t memory
     size_t size = rp_save_buffer_size(state, false);
     if (state->size > memory || size <= writer->buffer.size || writer->saving)
         return;
-    settle(writer);
+    rp_writer_settle(writer);
     if (!rp_buffer_ensure(&writer->buffer, size))
         start(writer, fault_in);
 }
@@ -98,7 +98,7 @@ static reprieve_status begin_save(rp_writer *writer, const rp_state *state, cons
 void rp_writer_save(rp_writer *writer, const rp_state *state, const char *folder, uint32_t rank,
                     uint64_t memory, rp_written_fn *written, void *context)
 {
-    settle(writer);
+    rp_writer_settle(writer);
     writer->written = written;
     writer->context = context;
     writer->saving = true;

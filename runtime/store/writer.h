@@ -12,7 +12,8 @@ typedef struct rp_writer rp_writer;
 typedef void rp_written_fn(void *context, reprieve_status status, const rp_shard *shard);
 
 rp_writer *rp_writer_new(void); /* NULL if memory is short */
-/* Waits for the save in progress. Takes NULL. */
+/* Both wait for the save in progress. The second takes NULL. */
+void rp_writer_settle(rp_writer *writer);
 void rp_writer_free(rp_writer *writer);
 
 /* Starts to fault in the snapshot buffer, if the state fits in `memory` bytes, and returns. */
