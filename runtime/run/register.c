@@ -3,9 +3,9 @@
 
 static reprieve_status put(reprieve_run *run, const rp_spec *spec)
 {
-    reprieve_status status =
-        run && run->stage == RP_COLLECTING ? REPRIEVE_OK : rp_require(run, RP_OPENED, "register");
-    return status ? status : rp_state_put(run->state, spec);
+    if (!run || (run->stage != RP_OPENED && run->stage != RP_COLLECTING))
+        return rp_require(run, RP_OPENED, "register");
+    return rp_state_put(run->state, spec);
 }
 
 reprieve_status reprieve_register(reprieve_run *run, const char *name, void *data,

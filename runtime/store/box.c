@@ -69,7 +69,7 @@ bool rp_box_map(const rp_box *box, const rp_spec *stored, uint64_t file_offset,
         run *= length;
         contiguous = length == stored->shape[outer_axes] && length == wanted->shape[outer_axes];
     }
-    uint64_t position[RP_DIMENSIONS_MAX];
+    uint64_t position[RP_DIMENSIONS_MAX] = {0};
     memcpy(position, box->offsets, stored->ndim * sizeof *position);
     do {
         if (!rp_layout_add(layout, (rp_extent){(char *)wanted->data + byte_within(wanted, position),

@@ -20,7 +20,7 @@ typedef struct {
 } search;
 
 typedef struct {
-    uint64_t key[2]; /* the wanted tensor's index, and the box's weight */
+    char key[2 * sizeof(uint64_t)]; /* the wanted tensor's index, and the box's weight */
     UT_hash_handle hh;
 } taken_box;
 
@@ -58,15 +58,17 @@ static reprieve_status note_extra(plan *work, const rp_tensor *stored, const rp_
 static reprieve_status take_box(plan *work, const rp_tensor *stored, uint64_t offset,
                                 const rp_tensor *wanted, const rp_box *box, rp_layout *layout)
 {
-    uint64_t key[] = {wanted->index, rp_box_weight(wanted, box->offsets, box->shape)};
+    uint64_t weight = rp_box_weight(wanted, box->offsets, box->shape);
     taken_box *taken;
+    char key[sizeof taken->key];
+    memcpy(key, (uint64_t[]){wanted->index, weight}, sizeof key);
     HASH_FIND(hh, work->taken, key, sizeof key, taken);
     if (taken)
         return REPRIEVE_OK;
     if (!rp_box_map(box, &stored->spec, offset, &wanted->spec, layout))
         return rp_fail_memory();
     search *found = &work->searches[wanted->index];
-    found->weight += key[1];
+    found->weight += weight;
     if (is_complete(found, wanted))
         return REPRIEVE_OK;
     if (!(taken = malloc(sizeof *taken)))

@@ -63,7 +63,7 @@ START_TEST(the_longest_message_arrives_whole_a_byte_at_a_time)
     size_t size = frame_of(&sent);
     for (size_t i = 0; i < size; i++)
         ck_assert_int_eq(deliver(to_receiver, receiver, i, 1), i + 1 == size);
-    ck_assert(!memcmp(&message, &sent, offsetof(rp_message, text) + sizeof sent.text));
+    ck_assert_mem_eq(&message, &sent, offsetof(rp_message, text) + sizeof sent.text);
 }
 END_TEST
 
