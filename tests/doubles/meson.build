@@ -30,3 +30,8 @@ if has_nccl_header
     soversion: 2,
   )
 endif
+
+# NVIDIA's wheels have no driver to link the example with.
+if is_variable('cuda_example')
+  executable('train-cuda', link_with: doubles, dependencies: cuda_example)
+endif

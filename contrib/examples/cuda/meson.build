@@ -3,9 +3,9 @@ if not has_nccl_header or not mpich.found()
 endif
 
 toolkit_libraries = [toolkit / 'lib', toolkit / 'lib64', toolkit / 'lib/stubs', toolkit / 'lib64/stubs']
-example_needs = [libreprieve, mpich, cuda_headers]
+nvidia_libraries = []
 foreach name : ['cuda', 'nccl']
-  example_needs += cc.find_library(name, dirs: toolkit_libraries, required: false, disabler: true)
+  nvidia_libraries += cc.find_library(name, dirs: toolkit_libraries, required: false, disabler: true)
 endforeach
 
 fit_fatbin = custom_target(
@@ -20,4 +20,9 @@ fit_image = custom_target(
   capture: true,
   command: [find_program(toolkit / 'bin/bin2c'), '--const', '--static', '--type', 'longlong', '--name', 'fit_image', '@INPUT@'],
 )
-executable('train-cuda', 'train.c', fit_image, dependencies: example_needs)
+cuda_example = declare_dependency(
+  sources: [files('train.c'), fit_image],
+  include_directories: '.',
+  dependencies: [libreprieve, mpich, cuda_headers],
+)
+executable('train-cuda', dependencies: [cuda_example, nvidia_libraries])

@@ -11,11 +11,11 @@ import reprieve
 from harness import BUILD, PATIENCE, STOPPED, clean_environment
 
 DOUBLES = BUILD / "tests/doubles"
-EXAMPLE = BUILD / "contrib/examples/cuda/train-cuda"
 IS_REAL = os.environ.get("REPRIEVE_REAL_GPU") == "1"
+EXAMPLE = (BUILD / "contrib/examples/cuda" if IS_REAL else DOUBLES) / "train-cuda"
 
 pytestmark = pytest.mark.skipif(
-    not (DOUBLES / "libnccl.so.2").exists(), reason="needs a GPU build, with nvcc and nccl.h"
+    not (DOUBLES / "libnccl.so.2").exists(), reason="needs a build with nvcc and nccl.h"
 )
 
 TRAIN = """
@@ -103,7 +103,7 @@ def saved_tensors(directory, step):
     return [file.read_bytes()[-256:] for file in files]
 
 
-@pytest.mark.skipif(not EXAMPLE.exists(), reason="needs a GPU build, with NCCL's library and MPI")
+@pytest.mark.skipif(not EXAMPLE.exists(), reason="needs a build with MPICH")
 def test_the_example_stopped_and_resumed_equals_an_unbroken_run(tmp_path):
     with start_example("stopped", 10**9) as launcher:
         output = ""
