@@ -87,7 +87,12 @@ void rp_gpu_free(rp_gpu *gpu)
 {
 }
 
-reprieve_status rp_gpu_holds(const rp_gpu *gpu, const void *data, bool *on_device)
+reprieve_status rp_gpu_holds(rp_gpu *gpu, const void *data, bool *on_device)
+{
+    return absent();
+}
+
+reprieve_status rp_gpu_prepare(rp_gpu *gpu, uint64_t spared)
 {
     return absent();
 }

@@ -1,11 +1,8 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "base/clock.h"
+#include "base/text.h"
 #include "gpu/lanes.h"
-
-#define TRAINING_PATIENCE_MS (30 * RP_MINUTE_MS)
-#define TAINT_CHECK_MS 100
 
 struct rp_image {
     rp_gpu *gpu;
@@ -17,6 +14,7 @@ struct rp_image {
     CUdeviceptr snapshot; /* 0 if each transfer passes through its lane's window */
     CUevent ready;        /* the training stream has done its part */
     atomic_bool seen_ready;
+    atomic_bool gave_up;
 };
 
 static uint64_t chunks_in(uint64_t size)
@@ -53,8 +51,12 @@ static reprieve_status upload(rp_image *image, const rp_extent *extents, bool sn
         table[i] = (rp_pack_extent){(uintptr_t)extents[i].data, extents[i].offset, extents[i].size};
     rp_lane *lane = image->gpu->lanes;
     pthread_mutex_lock(&lane->lock);
-    CUresult result = rp_cuda.MemAllocAsync(&image->extents,
-                                            size + image->chunks * sizeof(uint32_t), lane->stream);
+    size_t room = size + image->chunks * sizeof(uint32_t);
+    CUresult result = CUDA_SUCCESS;
+    if (room <= RP_WORKSPACE && !atomic_exchange(&image->gpu->workspace_taken, true))
+        image->extents = image->gpu->workspace;
+    else
+        result = rp_cuda.MemAllocAsync(&image->extents, room, lane->stream);
     image->remainders = image->extents + size;
     if (!result && !(result = rp_cuda.MemcpyHtoDAsync(image->extents, table, size, lane->stream)))
         result = rp_cuda.MemsetD32Async(image->remainders, 0, image->chunks, lane->stream);
@@ -112,21 +114,13 @@ bool rp_image_is_snapshot(const rp_image *image)
     return image && image->snapshot;
 }
 
-/* The host waits, so that no lane is ever stuck behind the program's work. An abort is flagged
- * before it lets a collective end, so work that had ended with no flag is sound. */
+/* The host waits, so that no lane is ever stuck behind the program's work. */
 static reprieve_status await_ready(rp_image *image)
 {
-    static const char deed[] = "reach the state on the GPU";
-    if (image->seen_ready)
-        return REPRIEVE_OK;
-    int64_t deadline_ms = rp_now_ms() + TRAINING_PATIENCE_MS;
-    while (rp_cuda.EventQuery(image->ready) == CUDA_ERROR_NOT_READY && !rp_cuda_is_tainted() &&
-           rp_now_ms() < deadline_ms)
-        rp_cuda_await(image->ready, rp_now_ms() + TAINT_CHECK_MS, deed);
-    reprieve_status status = rp_cuda_await(image->ready, 0, deed);
-    if (rp_cuda_is_tainted())
-        return rp_fail(REPRIEVE_ERR_GPU, "a collective was aborted, so the GPU's state is junk");
-    if (!status)
+    reprieve_status status = image->seen_ready ? REPRIEVE_OK : rp_gpu_await_training(image->ready);
+    if (status)
+        image->gave_up = true;
+    else
         image->seen_ready = true;
     return status;
 }
@@ -193,19 +187,35 @@ reprieve_status rp_image_deliver(rp_image *image, uint64_t chunk, size_t size, c
     return move(image, &(transfer){chunk, size, .from = bytes}, crcs);
 }
 
-/* Memory that a kernel may yet write to is left to the end of the process. */
+static bool is_in_use(rp_image *image)
+{
+    /* A save that failed early has not waited for its snapshot. */
+    if (image->snapshot && !image->gave_up) {
+        char error[RP_ERROR_MAX];
+        RP_COPY(error, rp_error());
+        await_ready(image);
+        rp_set_error("%s", error);
+    }
+    bool in_use = image->snapshot && rp_cuda.EventQuery(image->ready) == CUDA_ERROR_NOT_READY;
+    for (size_t i = 0; i < RP_LANES; i++)
+        in_use |= rp_cuda.StreamQuery(image->gpu->lanes[i].stream) != CUDA_SUCCESS;
+    return in_use;
+}
+
+/* Memory that a kernel may yet use is left to the end of the process. */
 static void release(rp_image *image)
 {
-    bool in_use = image->snapshot && rp_cuda.EventQuery(image->ready) == CUDA_ERROR_NOT_READY;
-    rp_lane *lane = image->gpu->lanes;
-    pthread_mutex_lock(&lane->lock);
-    if (image->extents && !in_use && rp_cuda.StreamQuery(lane->stream) == CUDA_SUCCESS) {
-        rp_cuda.MemFreeAsync(image->extents, lane->stream);
+    rp_gpu *gpu = image->gpu;
+    if (image->extents && !is_in_use(image)) {
+        CUstream stream = gpu->lanes->stream;
+        if (image->extents == gpu->workspace)
+            gpu->workspace_taken = false;
+        else
+            rp_cuda.MemFreeAsync(image->extents, stream);
         if (image->snapshot)
-            rp_cuda.MemFreeAsync(image->snapshot, lane->stream);
-        rp_cuda.StreamSynchronize(lane->stream); /* only then does the pool give it back */
+            rp_cuda.MemFreeAsync(image->snapshot, stream);
+        rp_cuda.StreamSynchronize(stream); /* only then does the pool give it back */
     }
-    pthread_mutex_unlock(&lane->lock);
     if (image->ready)
         rp_cuda.EventDestroy(image->ready);
 }

@@ -3,12 +3,15 @@
 #include <isa-l/crc.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/clock.h"
 
 /* A lane's own work takes milliseconds, but its kernel may have to wait for room on the device. */
 #define LANE_PATIENCE_MS (10 * RP_MINUTE_MS)
 #define SETTLE_PATIENCE_MS (10 * RP_SECOND_MS)
+#define TRAINING_PATIENCE_MS (30 * RP_MINUTE_MS)
+#define TAINT_CHECK_MS 100
 #define SPARED_BYTES (UINT64_C(256) << 20)
 
 reprieve_status rp_lane_finish(rp_lane *lane, CUresult queued, const char *deed)
@@ -20,16 +23,33 @@ reprieve_status rp_lane_finish(rp_lane *lane, CUresult queued, const char *deed)
     return queued ? rp_cuda_status(queued, deed) : status;
 }
 
+/* An abort is flagged before it lets a collective end, so work that had ended with no flag is
+ * sound. */
+reprieve_status rp_gpu_await_training(CUevent event)
+{
+    static const char deed[] = "reach the state on the GPU";
+    int64_t deadline_ms = rp_now_ms() + TRAINING_PATIENCE_MS;
+    while (rp_cuda.EventQuery(event) == CUDA_ERROR_NOT_READY && !rp_cuda_is_tainted() &&
+           rp_now_ms() < deadline_ms)
+        rp_cuda_await(event, rp_now_ms() + TAINT_CHECK_MS, deed);
+    reprieve_status status = rp_cuda_await(event, 0, deed);
+    if (rp_cuda_is_tainted())
+        return rp_fail(REPRIEVE_ERR_GPU, "a collective was aborted, so the GPU's state is junk");
+    return status;
+}
+
 static reprieve_status equip(rp_gpu *gpu, const rp_pack_tables *tables)
 {
     CUresult result;
     if ((result = rp_cuda.CtxGetDevice(&gpu->device)) ||
         (result = rp_cuda.EventCreate(&gpu->settled, CU_EVENT_DISABLE_TIMING)) ||
-        (result = rp_cuda.MemAlloc(&gpu->memory, RP_LANES * RP_WINDOW + sizeof *tables)) ||
+        (result = rp_cuda.MemAlloc(&gpu->memory,
+                                   RP_LANES * RP_WINDOW + RP_WORKSPACE + sizeof *tables)) ||
         (result = rp_cuda.MemHostAlloc((void **)&gpu->pinned,
                                        sizeof(uint32_t) * RP_LANES * RP_TRANSFER_CHUNKS_MAX, 0)))
-        return rp_cuda_status(result, "set aside 16 MiB on the GPU");
-    gpu->tables = gpu->memory + RP_LANES * RP_WINDOW;
+        return rp_cuda_status(result, "set aside 22 MiB on the GPU");
+    gpu->workspace = gpu->memory + RP_LANES * RP_WINDOW;
+    gpu->tables = gpu->workspace + RP_WORKSPACE;
     for (size_t i = 0; i < RP_LANES; i++) {
         rp_lane *lane = &gpu->lanes[i];
         lane->window = gpu->memory + i * RP_WINDOW;
@@ -51,7 +71,7 @@ static reprieve_status prove(rp_gpu *gpu, const rp_pack_tables *tables)
         return rp_fail_memory();
     rp_extent extents[4];
     for (size_t i = 0; i < RP_COUNT(extents); i++) {
-        size_t skipped = (1U << i) % 8; /* each width of access */
+        size_t skipped = (1U << i) % 8;              /* each width of access */
         char *data = (char *)(uintptr_t)gpu->tables; /* NOLINT(performance-no-int-to-ptr) */
         extents[i] = (rp_extent){data + skipped, i * 300000, 4001};
         memcpy(expected + extents[i].offset, (const char *)tables + skipped, extents[i].size);
@@ -148,7 +168,7 @@ void rp_gpu_free(rp_gpu *gpu)
     free(gpu);
 }
 
-reprieve_status rp_gpu_holds(const rp_gpu *gpu, const void *data, bool *on_device)
+reprieve_status rp_gpu_holds(rp_gpu *gpu, const void *data, bool *on_device)
 {
     unsigned type = 0;
     int ordinal = 0;
@@ -157,11 +177,28 @@ reprieve_status rp_gpu_holds(const rp_gpu *gpu, const void *data, bool *on_devic
     CUdevice device = gpu->device;
     CUresult result = rp_cuda.PointerGetAttributes(RP_COUNT(asked), asked,
                                                    (void *[]){&type, &ordinal}, (uintptr_t)data);
+    gpu->has_pinned_state |= !result && type == CU_MEMORYTYPE_HOST;
     *on_device = !result && type == CU_MEMORYTYPE_DEVICE;
     if (*on_device && !(result = rp_cuda.DeviceGet(&device, ordinal)) && device != gpu->device)
         return rp_fail(REPRIEVE_ERR_USAGE, "it is on GPU %d, and this rank's stream on another",
                        ordinal);
     return rp_cuda_status(result, "tell where it lies");
+}
+
+reprieve_status rp_gpu_prepare(rp_gpu *gpu, uint64_t spared)
+{
+    gpu->spared = spared;
+    rp_cuda_visit visit;
+    reprieve_status status =
+        gpu->has_pinned_state ? rp_cuda_enter(gpu->context, &visit) : REPRIEVE_OK;
+    if (status || !gpu->has_pinned_state)
+        return status;
+    if (!(status = rp_cuda_refuse_capture(gpu->training, "save")) &&
+        !(status =
+              rp_cuda_status(rp_cuda.EventRecord(gpu->settled, gpu->training), "use the stream")))
+        status = rp_gpu_await_training(gpu->settled);
+    rp_cuda_leave(&visit);
+    return status;
 }
 
 bool rp_gpu_has_room(const rp_gpu *gpu, uint64_t size)
@@ -172,6 +209,7 @@ bool rp_gpu_has_room(const rp_gpu *gpu, uint64_t size)
         rp_cuda.MemGetInfo(&spare, &(size_t){0});
         rp_cuda_leave(&visit);
     }
+    spare -= MIN(spare, gpu->spared);
     return size <= spare / 2 && spare - size >= SPARED_BYTES;
 }
 

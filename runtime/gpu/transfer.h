@@ -23,7 +23,10 @@ reprieve_status rp_gpu_use(rp_gpu **gpu, int device, void *stream);
 void rp_gpu_free(rp_gpu *gpu);
 
 /* Fails for memory on another device. */
-reprieve_status rp_gpu_holds(const rp_gpu *gpu, const void *data, bool *on_device);
+reprieve_status rp_gpu_holds(rp_gpu *gpu, const void *data, bool *on_device);
+/* Before a save. The stream may be copying into state in pinned memory, so if there is any, this
+ * waits for it. A snapshot will count `spared` bytes of the device as taken. */
+reprieve_status rp_gpu_prepare(rp_gpu *gpu, uint64_t spared);
 /* Whether a snapshot of that size leaves the job as much again. */
 bool rp_gpu_has_room(const rp_gpu *gpu, uint64_t size);
 

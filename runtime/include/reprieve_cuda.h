@@ -74,8 +74,12 @@ reprieve_status reprieve_cuda_copy(int device, void *stream, void *to, const voi
  * pointers into that device's memory. A save takes them as they are after the work queued on
  * `stream` so far, and later work there may change them. A restore has filled them when it returns.
  * The caller keeps the stream until the close, or until it gives another of the same context. For
- * the training thread, also within its hooks. The first call takes 16 MiB of device memory. */
+ * the training thread, also within its hooks. The first call takes 22 MiB of device memory. */
 reprieve_status reprieve_use_stream(reprieve_run *run, int device, void *stream);
+
+/* Says that the program may soon need so much of the device's free memory, which snapshots then
+ * leave alone. With UINT64_MAX they take none. For the training thread. */
+void reprieve_spare_device_memory(reprieve_run *run, uint64_t bytes);
 
 /* Agreement over NCCL. */
 

@@ -51,6 +51,12 @@ reprieve_status reprieve_use_stream(reprieve_run *run, int device, void *stream)
     return rp_gpu_use(&run->gpu, device, stream);
 }
 
+void reprieve_spare_device_memory(reprieve_run *run, uint64_t bytes)
+{
+    if (run)
+        run->spared_on_gpu = bytes;
+}
+
 reprieve_status reprieve_on_collect(reprieve_run *run, reprieve_status (*hook)(void *argument),
                                     void *argument)
 {

@@ -56,6 +56,7 @@ struct reprieve_run {
 
     bool may_resume; /* the directory has a commit to resume from */
     rp_gpu *gpu;     /* NULL unless state may be on a device */
+    uint64_t spared_on_gpu;
     rp_state *state;
     rp_share share; /* of that state; empty until worked out */
     rp_writer *writer;

@@ -21,6 +21,8 @@ static uint64_t memory_for_saves(reprieve_run *run)
 reprieve_status rp_reserve_memory(reprieve_run *run)
 {
     reprieve_status status = rp_collect(run);
+    if (!status && run->gpu)
+        status = rp_gpu_prepare(run->gpu, run->spared_on_gpu);
     if (!status && run->launch.settings.value[RP_SET_EVERY].form != RP_OFF)
         rp_writer_reserve(run->writer, run->share.state, memory_for_saves(run));
     return status;
@@ -59,7 +61,10 @@ static void write_share(reprieve_run *run, rp_save_label *label, uint32_t reason
         status = rp_leave_hook(
             run, stage, run->on_save.call(run->on_save.argument, rp_name_reasons(reasons).text));
     }
-    if (status || (status = rp_collect(run))) {
+    /* Nothing shows how much of the device the work in a phase will need. */
+    if (status || (status = rp_collect(run)) ||
+        (run->gpu && (status = rp_gpu_prepare(
+                          run->gpu, reasons & RP_PHASE ? UINT64_MAX : run->spared_on_gpu)))) {
         on_written(label, status, &(rp_shard){0});
         return;
     }

@@ -114,10 +114,12 @@ static PyObject *py_use_stream(PyObject *Py_UNUSED(module), PyObject *arguments)
     int device;
     PyObject *handle;
     void *stream;
-    if (!PyArg_ParseTuple(arguments, "iO!", &device, &PyLong_Type, &handle) ||
+    unsigned long long spared;
+    if (!PyArg_ParseTuple(arguments, "iO!K", &device, &PyLong_Type, &handle, &spared) ||
         !parse_memory(handle, &stream))
         return NULL;
     reprieve_run *run = rp_py_run();
+    reprieve_spare_device_memory(run, spared);
     PyThreadState *state = PyEval_SaveThread();
     reprieve_status status = reprieve_use_stream(run, device, stream);
     PyEval_RestoreThread(state);

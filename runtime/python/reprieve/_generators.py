@@ -6,6 +6,9 @@ import random
 import sys
 from typing import Any
 
+# That of the run's tensors, which need not be the current one.
+cuda_device: int | str = "cuda"
+
 
 def get() -> dict[str, Any]:
     version, words, gauss = random.getstate()
@@ -15,7 +18,7 @@ def get() -> dict[str, Any]:
     if torch := sys.modules.get("torch"):
         states["torch"] = torch.get_rng_state()
         if torch.cuda.is_initialized():
-            states["cuda"] = torch.cuda.get_rng_state()
+            states["cuda"] = torch.cuda.get_rng_state(cuda_device)
     return states
 
 
@@ -28,4 +31,4 @@ def put(states: dict[str, Any]) -> None:
         torch = importlib.import_module("torch")
         torch.set_rng_state(states["torch"])
         if "cuda" in states and torch.cuda.is_available():
-            torch.cuda.set_rng_state(states["cuda"])
+            torch.cuda.set_rng_state(states["cuda"], cuda_device)

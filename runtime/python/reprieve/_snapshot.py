@@ -1,6 +1,7 @@
 """All that a Python run keeps: into a checkpoint, and out of one."""
 
 import json
+import sys
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -68,6 +69,7 @@ class Snapshot:
         """NumPy counts no writes, and torch none through `.data`, so contents are looked at too."""
         import ctypes
 
+        torch: Any = sys.modules.get("torch")
         tensors = self._encoder.alive
         samples = (
             ctypes.string_at(tensor.data_ptr(), min(tensor.nbytes, _SAMPLE_BYTES))
@@ -76,6 +78,14 @@ class Snapshot:
         )
         arrays = (data for _, data, *_ in self._encoder.tensors if not isinstance(data, int))
         versions = [tensor._version for tensor in tensors if not tensor.is_inference()]
+        heads = [
+            tensor.detach().view(-1).view(torch.uint8)[:_SAMPLE_BYTES]
+            for tensor in tensors
+            if tensor.is_cuda and tensor.is_contiguous() and tensor.numel() and not tensor.is_conj()
+        ]
+        if heads:
+            on_host = torch.cat([head.to(heads[0].device) for head in heads]).cpu()
+            versions.append(zlib.crc32(ctypes.string_at(on_host.data_ptr(), on_host.nbytes)))
         return [*versions, *map(zlib.crc32, samples), *map(zlib.crc32, arrays)]
 
     def watch(self) -> "Snapshot":

@@ -229,7 +229,14 @@ class Optimizer(Configured):
         return {index: Like(parameter) for index, parameter in enumerate(self._parameters())}
 
     def destination(self) -> Any:
-        return {"state": self._like_parameters()}
+        # Moments that exist are filled in place: a CUDA graph may hold their addresses.
+        places: dict[int, Any] = self._like_parameters()
+        for index, parameter in enumerate(self._parameters()):
+            moments = getattr(self.source, "state", {}).get(parameter, {})
+            shapes = (parameter.shape, ())
+            if moments and all(torch.is_tensor(m) and m.shape in shapes for m in moments.values()):
+                places[index] = dict(moments)
+        return {"state": places}
 
     def notes(self) -> dict[str, Any]:
         stepped = getattr(self.source, "_opt_called", False)

@@ -9,6 +9,7 @@ import _reprieve
 import torch
 from _reprieve import GpuError, MismatchError
 
+from reprieve import _generators
 from reprieve._tree import NO_GPU, U8, Decoder, Encoder, Like, Node, covers, unsavable
 
 if TYPE_CHECKING:
@@ -50,9 +51,11 @@ def _is_within_reach(coder: Encoder | Decoder, tensor: torch.Tensor) -> bool:
     if not tensor.is_cuda or torch.version.hip:
         return False
     if coder.gpu is None:
-        coder.gpu = torch.cuda.current_device()
+        coder.gpu = _generators.cuda_device = gpu = tensor.device.index
+        # What torch has held before, it may take again.
+        spared = torch.cuda.max_memory_reserved(gpu) - torch.cuda.memory_reserved(gpu)
         try:
-            _reprieve.use_stream(coder.gpu, torch.cuda.current_stream().cuda_stream)
+            _reprieve.use_stream(gpu, torch.cuda.current_stream(gpu).cuda_stream, spared)
         except (GpuError, _reprieve.UsageError) as error:
             coder.gpu = NO_GPU
             warnings.warn(f"GPU tensors are copied through the CPU, slowly: {error}", stacklevel=1)
@@ -114,6 +117,8 @@ def _encode_any(encoder: Encoder, tensor: Any, path: str) -> Node:
     in_place = tensor.is_contiguous() and _is_within_reach(encoder, tensor)
     staged = tensor.detach() if in_place else tensor.detach().cpu()
     staged = staged.resolve_conj().resolve_neg().contiguous()
+    if in_place:  # its memory may belong to another stream, and be freed before the pack has run
+        staged.record_stream(torch.cuda.current_stream(staged.device))
     name = encoder.name_for(path)
     encoder.alive += (tensor, staged)
     encoder.tensors.append((name, *_stored_form(staged, sharing)))
@@ -148,25 +153,42 @@ def encoder_for(kind: type) -> Callable[[Encoder, Any, str], Node] | None:
     return others.get(kind)
 
 
+def _device_for(kind: str, pattern: Any) -> torch.device | int | str:
+    accelerator = kind != "cpu" and torch.accelerator.current_accelerator(True)
+    if not accelerator or accelerator.type != kind:
+        return "cpu"
+    if isinstance(pattern, _Tensor) and pattern.device.type == kind:
+        return pattern.device
+    return _generators.cuda_device if kind == "cuda" else kind
+
+
 def _allocate(decoder: Decoder, name: str, facts: dict[str, Any], pattern: Any) -> torch.Tensor:
     code, shape = decoder.describe(name)
     tensor: torch.Tensor
     dtype = _DTYPES[code]
     if "dtype" in facts:
         dtype, shape = _dtype_named(facts["dtype"]), shape[:-1]
-    if is_distributed(pattern) and (pattern.shape == shape and shape or "shards" in facts):
+    # Fused optimizers need each moment laid out as its parameter is.
+    is_alike = (
+        isinstance(pattern, _Tensor)
+        and pattern.layout == torch.strided
+        and shape
+        and pattern.shape == shape
+    )
+    if is_distributed(pattern) and is_alike:
+        tensor = torch.empty_like(pattern, dtype=dtype)
+    elif is_distributed(pattern) and "shards" in facts:
         from torch.distributed.tensor import Replicate, Shard, empty
 
-        placements = pattern.placements
-        if pattern.shape != shape:
-            placements = [Replicate() if dim is None else Shard(dim) for dim in facts["shards"]]
+        placements = [Replicate() if dim is None else Shard(dim) for dim in facts["shards"]]
         tensor = empty(shape, dtype=dtype, device_mesh=pattern.device_mesh, placements=placements)
     else:
-        device = facts.get("device", "cpu")
-        accelerator = device != "cpu" and torch.accelerator.current_accelerator(True)
-        usable = accelerator and accelerator.type == device and not decoder.on_cpu
-        tensor = torch.empty(shape, dtype=dtype, device=device if usable else "cpu")
-        if not usable:
+        device = _device_for("cpu" if decoder.on_cpu else facts.get("device", "cpu"), pattern)
+        if is_alike:
+            tensor = torch.empty_like(pattern, dtype=dtype, device=device)
+        else:
+            tensor = torch.empty(shape, dtype=dtype, device=device)
+        if tensor.is_cpu:
             _reprieve.prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
     if "requires_grad" in facts:
         return torch.nn.Parameter(tensor, facts["requires_grad"])

@@ -273,3 +273,25 @@ def test_a_validation_loader_in_the_state_does_not_end_the_epoch(tmp_path):
         return seen
 
     assert_resumes_exactly(tmp_path, train, 6)
+
+
+def test_moments_come_back_laid_out_as_their_parameters_and_in_place_if_they_exist(tmp_path):
+    def build(steps):
+        model = nn.Conv2d(3, 4, 2).to(memory_format=torch.channels_last)
+        optimizer = optim.Adam(model.parameters())
+        for _ in range(steps):
+            model(torch.randn(1, 3, 4, 4)).sum().backward()
+            optimizer.step()
+        return model.weight, {"model": model, "optim": optimizer}
+
+    weight, state = build(2)
+    with reprieve.Run(tmp_path, state) as run:
+        run.step()
+    saved = state["optim"].state[weight]["exp_avg"]
+    for steps in (0, 1):
+        weight, state = build(steps)
+        before = state["optim"].state.get(weight, {}).get("exp_avg")
+        with reprieve.Run(tmp_path, state):
+            moment = state["optim"].state[weight]["exp_avg"]
+        assert torch.equal(moment, saved) and moment.stride() == weight.stride()
+        assert before is None or moment.data_ptr() == before.data_ptr()

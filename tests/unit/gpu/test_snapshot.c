@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "device.h"
 #include "reprieve_cuda.h"
+#include "store/owner.h"
 
 #define MIB ((size_t)1 << 20)
 #define TENSORS 60
@@ -232,6 +233,81 @@ START_TEST(a_snapshot_gives_its_memory_back_and_a_full_device_needs_none)
 }
 END_TEST
 
+START_TEST(a_device_with_no_memory_left_still_saves)
+{
+    if (gpu_is_double())
+        setenv("DOUBLE_CUDA_MEMORY", "100000000", true);
+    start(*ways);
+    CUdeviceptr taken[256];
+    size_t count = 0;
+    for (size_t size = spare_memory(); size >= 256 && count < RP_COUNT(taken);)
+        if (rp_cuda.MemAlloc(&taken[count], size))
+            size /= 2;
+        else
+            count++;
+    assert_ok(reprieve_close(run));
+    while (count--)
+        assert_cuda(rp_cuda.MemFree(taken[count]));
+    assert_restores(*ways, true, 1);
+}
+END_TEST
+
+START_TEST(memory_that_the_program_has_claimed_is_left_alone)
+{
+    start(*ways);
+    size_t before = spare_memory();
+    reprieve_spare_device_memory(run, before);
+    assert_ok(reprieve_save(run, NULL));
+    ck_assert_uint_lt(before - spare_memory(), 4 * MIB);
+    assert_ok(reprieve_close(run));
+}
+END_TEST
+
+START_TEST(a_save_that_cannot_create_its_file_gives_its_snapshot_back)
+{
+    start(*ways);
+    assert_ok(reprieve_save(run, NULL));
+    assert_ok(reprieve_wait(run));
+    size_t before = spare_memory();
+    assert_ok(reprieve_step(run));
+    char staging[PATH_MAX];
+    rp_staging_path(staging, reprieve_directory(run), 1, 2, 0);
+    ck_assert(!symlink("nowhere", staging));
+    gpu_gate *gate = gpu_hold(stream);
+    assert_ok(reprieve_save(run, NULL));
+    gpu_release(gate);
+    assert_fails(reprieve_wait(run), REPRIEVE_ERR_SYSTEM, "cannot create");
+    ck_assert_uint_eq(spare_memory(), before);
+    reprieve_abandon(run);
+}
+END_TEST
+
+START_TEST(pinned_state_is_saved_after_the_copies_into_it)
+{
+    gpu_start();
+    stream = gpu_stream();
+    arena = gpu_alloc(ARENA);
+    fill(1);
+    char *pinned;
+    assert_cuda(rp_cuda.MemHostAlloc((void **)&pinned, ARENA, 0));
+    for (int pass = 0; pass < 2; pass++) {
+        memset(pinned, 0, ARENA);
+        assert_ok(reprieve_open(&run, "run", NULL));
+        assert_ok(reprieve_use_stream(run, 0, stream));
+        assert_ok(reprieve_register_bytes(run, "pinned", pinned, ARENA));
+        assert_ok(reprieve_restore(run));
+        for (int i = 0; !pass && i < 20; i++) /* work for the last copy to queue behind */
+            assert_cuda(rp_cuda.MemcpyDtoHAsync(pinned, arena, ARENA / 2, stream));
+        if (!pass) {
+            assert_cuda(rp_cuda.MemcpyDtoHAsync(pinned, arena, ARENA, stream));
+            assert_ok(reprieve_step(run));
+        }
+        assert_ok(reprieve_close(run));
+    }
+    ck_assert(!memcmp(pinned, host_arena, ARENA));
+}
+END_TEST
+
 static reprieve_status read_columns(void *data, reprieve_checkpoint *checkpoint)
 {
     assert_ok(reprieve_want(checkpoint, "grid", data, REPRIEVE_U8, 2, (uint64_t[]){3000, 333},
@@ -288,6 +364,10 @@ void add_tests(TCase *tests)
                         RP_COUNT(ways));
     tcase_add_test(tests, nothing_computed_after_an_abort_is_committed);
     tcase_add_test(tests, a_snapshot_gives_its_memory_back_and_a_full_device_needs_none);
+    tcase_add_test(tests, a_device_with_no_memory_left_still_saves);
+    tcase_add_test(tests, memory_that_the_program_has_claimed_is_left_alone);
+    tcase_add_test(tests, a_save_that_cannot_create_its_file_gives_its_snapshot_back);
+    tcase_add_test(tests, pinned_state_is_saved_after_the_copies_into_it);
     tcase_add_test(tests, a_part_of_a_stored_tensor_is_restored_to_the_device);
     tcase_add_test(tests, a_save_during_a_capture_is_refused_and_the_capture_survives);
 }
