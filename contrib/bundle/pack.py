@@ -22,7 +22,7 @@ SOURCES = [
 ]
 # Not the CUDA example: it needs MPICH, whose library alone is over the limit.
 BUILT = re.compile(
-    r"runtime/(command|python)/|tests/(doubles|programs|unit/gpu)/|contrib/bench/.*gpu"
+    r"runtime/(command|python)/|tests/(doubles/lib|programs/|unit/gpu/)|contrib/bench/.*gpu"
 )
 PYTEST = ["_pytest", "iniconfig", "packaging", "pluggy", "py", "pygments", "pytest"]
 FROM_THE_NODE = re.compile(r"lib(c|m|dl|pthread|rt|gcc_s|cuda|nccl)\.so|ld-linux")
