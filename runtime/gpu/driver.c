@@ -148,18 +148,29 @@ reprieve_status rp_cuda_refuse_capture(CUstream stream, const char *call)
     return rp_cuda_status(result, "use the stream");
 }
 
-reprieve_status rp_cuda_await(CUevent event, int64_t deadline_ms, const char *deed)
+unsigned rp_next_pause_us(unsigned *waited_us)
+{
+    unsigned pause_us = MIN(MAX(*waited_us / 8, PAUSE_MIN_US), PAUSE_MAX_US);
+    *waited_us += pause_us < PAUSE_MAX_US ? pause_us : 0;
+    return pause_us;
+}
+
+CUresult rp_cuda_poll(CUevent event, int64_t deadline_ms)
 {
     CUresult result;
-    /* The pause grows with the wait, and so adds at most a small part to it. */
-    for (unsigned waited_us = 0; (result = rp_cuda.EventQuery(event)) == CUDA_ERROR_NOT_READY;) {
-        if (rp_now_ms() >= deadline_ms)
-            return rp_fail(REPRIEVE_ERR_GPU, "cannot %s: the GPU has not finished its earlier work",
-                           deed);
-        unsigned pause_us = MIN(MAX(waited_us / 8, PAUSE_MIN_US), PAUSE_MAX_US);
-        usleep(pause_us);
-        waited_us += pause_us < PAUSE_MAX_US ? pause_us : 0;
-    }
+    unsigned waited_us = 0;
+    while ((result = rp_cuda.EventQuery(event)) == CUDA_ERROR_NOT_READY &&
+           rp_now_ms() < deadline_ms)
+        usleep(rp_next_pause_us(&waited_us));
+    return result;
+}
+
+reprieve_status rp_cuda_await(CUevent event, int64_t deadline_ms, const char *deed)
+{
+    CUresult result = rp_cuda_poll(event, deadline_ms);
+    if (result == CUDA_ERROR_NOT_READY)
+        return rp_fail(REPRIEVE_ERR_GPU, "cannot %s: the GPU has not finished its earlier work",
+                       deed);
     return rp_cuda_status(result, deed);
 }
 

@@ -74,7 +74,12 @@ void rp_cuda_leave(rp_cuda_visit *visit);
 /* Within a visit: fails if the stream is being captured into a graph. */
 reprieve_status rp_cuda_refuse_capture(CUstream stream, const char *call);
 
-/* Within a visit: waits for the event, with no call that could block for good. */
+/* The pause between two polls grows with the wait, and so adds at most a small part to it. */
+unsigned rp_next_pause_us(unsigned *waited_us);
+
+/* Within a visit: both wait for the event, with no call that could block for good. The first gives
+ * the last query's result, and leaves this thread's error as it is. */
+CUresult rp_cuda_poll(CUevent event, int64_t deadline_ms);
 reprieve_status rp_cuda_await(CUevent event, int64_t deadline_ms, const char *deed);
 
 /* Once collectives have been aborted, what the GPU computes is junk, and is never saved. */

@@ -27,12 +27,11 @@ reprieve_status rp_lane_finish(rp_lane *lane, CUresult queued, const char *deed)
  * sound. */
 reprieve_status rp_gpu_await_training(CUevent event)
 {
-    static const char deed[] = "reach the state on the GPU";
     int64_t deadline_ms = rp_now_ms() + TRAINING_PATIENCE_MS;
-    while (rp_cuda.EventQuery(event) == CUDA_ERROR_NOT_READY && !rp_cuda_is_tainted() &&
-           rp_now_ms() < deadline_ms)
-        rp_cuda_await(event, rp_now_ms() + TAINT_CHECK_MS, deed);
-    reprieve_status status = rp_cuda_await(event, 0, deed);
+    while (!rp_cuda_is_tainted() && rp_now_ms() < deadline_ms &&
+           rp_cuda_poll(event, rp_now_ms() + TAINT_CHECK_MS) == CUDA_ERROR_NOT_READY)
+        continue;
+    reprieve_status status = rp_cuda_await(event, 0, "reach the state on the GPU");
     if (rp_cuda_is_tainted())
         return rp_fail(REPRIEVE_ERR_GPU, "a collective was aborted, so the GPU's state is junk");
     return status;
@@ -134,11 +133,7 @@ static bool settles(const rp_gpu *gpu)
 {
     if (!gpu->settled || rp_cuda.EventRecord(gpu->settled, gpu->training))
         return true;
-    char error[RP_ERROR_MAX];
-    memcpy(error, rp_error(), sizeof error);
-    rp_cuda_await(gpu->settled, rp_now_ms() + SETTLE_PATIENCE_MS, "wait");
-    rp_set_error("%s", error);
-    return rp_cuda.EventQuery(gpu->settled) != CUDA_ERROR_NOT_READY;
+    return rp_cuda_poll(gpu->settled, rp_now_ms() + SETTLE_PATIENCE_MS) != CUDA_ERROR_NOT_READY;
 }
 
 static void unequip(rp_gpu *gpu)
@@ -188,10 +183,11 @@ reprieve_status rp_gpu_holds(rp_gpu *gpu, const void *data, bool *on_device)
 reprieve_status rp_gpu_prepare(rp_gpu *gpu, uint64_t spared)
 {
     gpu->spared = spared;
+    if (!gpu->has_pinned_state)
+        return REPRIEVE_OK;
     rp_cuda_visit visit;
-    reprieve_status status =
-        gpu->has_pinned_state ? rp_cuda_enter(gpu->context, &visit) : REPRIEVE_OK;
-    if (status || !gpu->has_pinned_state)
+    reprieve_status status = rp_cuda_enter(gpu->context, &visit);
+    if (status)
         return status;
     if (!(status = rp_cuda_refuse_capture(gpu->training, "save")) &&
         !(status =

@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -13,8 +12,6 @@
 #include "gpu/voter_parts.h"
 
 #define SPINS 64
-#define PAUSE_MIN_US 10
-#define PAUSE_MAX_US 1000
 #define LOOK_AROUND_MS 250
 
 _Static_assert(RP_REQUEST == 1 << (RP_VOTE_REASONS - 1), "each reason to vote on has a counter");
@@ -38,10 +35,7 @@ static reprieve_status bide(rp_voter *voter, waiting *wait)
         sched_yield();
         return REPRIEVE_OK;
     }
-    /* The pause grows with the wait, and so adds at most a small part to it. */
-    unsigned pause_us = MIN(MAX(wait->waited_us / 8, PAUSE_MIN_US), PAUSE_MAX_US);
-    usleep(pause_us);
-    wait->waited_us += pause_us < PAUSE_MAX_US ? pause_us : 0;
+    usleep(rp_next_pause_us(&wait->waited_us));
     if (rp_now_ms() < wait->looked_ms + LOOK_AROUND_MS)
         return REPRIEVE_OK;
     wait->looked_ms = rp_now_ms();

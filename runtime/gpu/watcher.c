@@ -1,7 +1,6 @@
 /* Two threads, each started at first need and asleep while it has no work. The watcher polls the
  * oldest future of each stream. The caller runs callbacks, so that a slow one delays no future. */
 #include <stdlib.h>
-#include <sys/param.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -9,8 +8,6 @@
 #include "gpu/future.h"
 
 #define PENDING_MAX (1 << 20)
-#define PAUSE_MIN_US 10
-#define PAUSE_MAX_US 1000
 #define EXIT_PATIENCE_MS 1000
 
 typedef struct {
@@ -35,7 +32,7 @@ static worker caller = {.wake = PTHREAD_COND_INITIALIZER};
 static track *tracks;
 static queue due; /* callbacks */
 static size_t pending;
-static long quiet_us; /* since a future last came or went */
+static unsigned quiet_us; /* since a future last came or went */
 static atomic_bool is_exiting;
 
 static void push(queue *into, reprieve_future *future)
@@ -91,11 +88,9 @@ static void sweep(void)
     }
 }
 
-/* The pause grows with the wait, and so adds at most a small part to it. */
 static void pause_briefly(void)
 {
-    long pause_us = MIN(MAX(quiet_us / 8, PAUSE_MIN_US), PAUSE_MAX_US);
-    quiet_us += pause_us < PAUSE_MAX_US ? pause_us : 0;
+    long pause_us = rp_next_pause_us(&quiet_us);
     struct timespec until;
     clock_gettime(CLOCK_MONOTONIC, &until);
     until.tv_nsec += pause_us * 1000;
