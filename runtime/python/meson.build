@@ -4,6 +4,8 @@ if not python_headers.found()
   subdir_done()
 endif
 
+# With the stable ABI one wheel serves every later Python, except those with no GIL, which lack it.
+has_gil = python.get_variable('Py_GIL_DISABLED', 0) == 0
 python.extension_module(
   '_reprieve',
   'extension/cuda.c',
@@ -12,8 +14,10 @@ python.extension_module(
   'extension/module.c',
   'extension/run.c',
   'extension/tensors.c',
+  c_args: has_gil ? ['-DPy_LIMITED_API=0x030b0000'] : [],
   dependencies: [libreprieve, python_headers],
   install: true,
+  install_rpath: run_path,
 )
 python.install_sources('_reprieve.pyi', pure: false)
 install_subdir(

@@ -49,9 +49,12 @@ libreprieve = declare_dependency(
   include_directories: include_directories('../include'),
 )
 
+# Outside /usr the loader may not look for the library, so whatever links it records its place.
+run_path = get_option('prefix') == '/usr' ? '' : get_option('prefix') / get_option('libdir')
+
 install_headers('../include/reprieve.h', '../include/reprieve_cuda.h')
 import('pkgconfig').generate(
   name: 'reprieve',
   description: 'Checkpoint and resume for training jobs, with no step lost',
-  libraries: ['-L${libdir}', '-lreprieve'],
+  libraries: ['-L${libdir}', '-lreprieve'] + (run_path == '' ? [] : ['-Wl,-rpath,${libdir}']),
 )

@@ -39,7 +39,7 @@ static void call_function(PyObject *function, reprieve_status status)
     const char *text = reprieve_error();
     PyObject *failure = status ? PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace")
                                : Py_NewRef(Py_None);
-    PyObject *result = failure ? PyObject_CallOneArg(function, failure) : NULL;
+    PyObject *result = failure ? PyObject_CallFunctionObjArgs(function, failure, NULL) : NULL;
     if (!result)
         PyErr_WriteUnraisable(function);
     Py_XDECREF(result);
@@ -150,7 +150,12 @@ static PyObject *py_address(PyObject *Py_UNUSED(module), PyObject *view)
 {
     if (!PyMemoryView_Check(view))
         return PyErr_Format(PyExc_TypeError, "not a memoryview");
-    return PyLong_FromVoidPtr(PyMemoryView_GET_BUFFER(view)->buf);
+    Py_buffer buffer;
+    if (PyObject_GetBuffer(view, &buffer, PyBUF_FULL_RO))
+        return NULL;
+    PyObject *address = PyLong_FromVoidPtr(buffer.buf);
+    PyBuffer_Release(&buffer);
+    return address;
 }
 
 PyMethodDef rp_py_cuda_functions[] = {

@@ -5,6 +5,16 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <reprieve.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Takes the reference. The old value is dropped last, since that may run any Python code. */
+static inline void rp_py_replace(PyObject **place, PyObject *value)
+{
+    PyObject *old = *place;
+    *place = value;
+    Py_XDECREF(old);
+}
 
 /* cuda.c */
 extern PyMethodDef rp_py_cuda_functions[];

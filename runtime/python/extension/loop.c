@@ -37,7 +37,7 @@ static void loop_free(PyObject *object)
     Py_XDECREF(self->items);
     Py_DECREF(self->cut);
     PyTypeObject *type = Py_TYPE(object);
-    type->tp_free(object);
+    PyObject_Free(object);
     Py_DECREF(type);
 }
 
@@ -47,7 +47,7 @@ static PyObject *loop_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_
     if (!PyArg_ParseTuple(arguments, "OO!", &items, &PyList_Type, &cut) ||
         !(items = PyObject_GetIter(items)))
         return NULL;
-    loop *self = (loop *)type->tp_alloc(type, 0);
+    loop *self = (loop *)PyType_GenericAlloc(type, 0);
     if (!self) {
         Py_DECREF(items);
         return NULL;

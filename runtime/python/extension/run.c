@@ -63,7 +63,7 @@ static reprieve_status call_hook(const char *name, const char *text)
 static reprieve_status on_collect(void *Py_UNUSED(argument))
 {
     PyGILState_STATE lock = PyGILState_Ensure();
-    Py_XSETREF(collected, PyObject_CallMethod(hooks, "collect", NULL));
+    rp_py_replace(&collected, PyObject_CallMethod(hooks, "collect", NULL));
     reprieve_status status = rp_py_hook_status(Py_XNewRef(collected));
     PyGILState_Release(lock);
     return status;
@@ -142,7 +142,7 @@ static PyObject *py_open(PyObject *Py_UNUSED(module), PyObject *arguments)
     opener = getpid();
     calls_under_way = 0; /* this may be a child, forked during a call */
     training_thread = PyThread_get_thread_ident();
-    Py_XSETREF(hooks, Py_NewRef(given_hooks));
+    rp_py_replace(&hooks, Py_NewRef(given_hooks));
     reprieve_on_collect(run, on_collect, NULL);
     reprieve_on_save(run, on_save, NULL);
     return rp_py_result(reprieve_on_stop(run, on_stop, NULL));
@@ -185,7 +185,7 @@ static PyObject *py_next(PyObject *Py_UNUSED(module), PyObject *const *arguments
     reprieve_status status = reprieve_next(run, total < 0 ? 0 : total, &step);
     PyObject *result = end_call(state, status);
     if (result && status == REPRIEVE_OK)
-        Py_SETREF(result, PyLong_FromUnsignedLongLong(step));
+        rp_py_replace(&result, PyLong_FromUnsignedLongLong(step));
     return result;
 }
 
@@ -304,9 +304,10 @@ static reprieve_status on_attempt(void *argument, uint32_t attempt, int64_t wait
     source *from = argument;
     if (from->released)
         PyEval_RestoreThread(from->released);
-    Py_XSETREF(from->value, PyErr_CheckSignals() ? NULL
-                                                 : PyObject_CallFunction(from->attempt, "Id",
-                                                                         attempt, wait_ms / 1e3));
+    rp_py_replace(&from->value,
+                  PyErr_CheckSignals()
+                      ? NULL
+                      : PyObject_CallFunction(from->attempt, "Id", attempt, wait_ms / 1e3));
     reprieve_status status = from->value == from->waiting ? REPRIEVE_WAITING : REPRIEVE_OK;
     if (!from->value)
         status = rp_py_source_status();
@@ -333,7 +334,7 @@ static PyObject *py_fetch(PyObject *Py_UNUSED(module), PyObject *arguments)
     calls_under_way -= trains;
     PyObject *result = rp_py_result(status);
     if (result)
-        Py_SETREF(result, Py_NewRef(from.value));
+        rp_py_replace(&result, Py_NewRef(from.value));
     Py_XDECREF(from.value);
     return result;
 }

@@ -39,7 +39,7 @@ static Py_ssize_t parse_numbers(PyObject *tuple, uint64_t numbers[DIMENSIONS_MAX
         return -1;
     }
     for (Py_ssize_t i = 0; i < count; i++)
-        numbers[i] = PyLong_AsUnsignedLongLong(PyTuple_GET_ITEM(tuple, i));
+        numbers[i] = PyLong_AsUnsignedLongLong(PyTuple_GetItem(tuple, i));
     return PyErr_Occurred() ? -1 : count;
 }
 
@@ -75,13 +75,13 @@ static bool parse(PyObject *fields, tensor *parsed)
         PyErr_SetString(PyExc_TypeError, "a tensor is a tuple of five");
         return false;
     }
-    PyObject *sharing = PyTuple_GET_ITEM(fields, SHARING);
+    PyObject *sharing = PyTuple_GetItem(fields, SHARING);
     parsed->replicated = sharing == Py_True;
     parsed->is_part = PyTuple_Check(sharing);
-    parsed->dtype = (reprieve_dtype)PyLong_AsLong(PyTuple_GET_ITEM(fields, DTYPE));
-    return (parsed->name = PyUnicode_AsUTF8(PyTuple_GET_ITEM(fields, NAME))) &&
-           parse_memory(PyTuple_GET_ITEM(fields, MEMORY), &parsed->data) &&
-           (parsed->ndim = parse_numbers(PyTuple_GET_ITEM(fields, SHAPE), parsed->shape)) >= 0 &&
+    parsed->dtype = (reprieve_dtype)PyLong_AsLong(PyTuple_GetItem(fields, DTYPE));
+    return (parsed->name = PyUnicode_AsUTF8AndSize(PyTuple_GetItem(fields, NAME), NULL)) &&
+           parse_memory(PyTuple_GetItem(fields, MEMORY), &parsed->data) &&
+           (parsed->ndim = parse_numbers(PyTuple_GetItem(fields, SHAPE), parsed->shape)) >= 0 &&
            (!parsed->is_part || parse_part(sharing, parsed));
 }
 
@@ -101,8 +101,8 @@ static PyObject *py_register(PyObject *Py_UNUSED(module), PyObject *arguments)
         return NULL;
     reprieve_status status = REPRIEVE_OK;
     tensor next;
-    for (Py_ssize_t i = 0; !status && i < PyList_GET_SIZE(list); i++) {
-        if (!parse(PyList_GET_ITEM(list, i), &next))
+    for (Py_ssize_t i = 0; !status && i < PyList_Size(list); i++) {
+        if (!parse(PyList_GetItem(list, i), &next))
             return NULL;
         status = register_one(rp_py_run(), &next);
     }
@@ -141,8 +141,8 @@ static PyObject *py_read(PyObject *Py_UNUSED(module), PyObject *arguments)
         return NULL;
     reprieve_status status = REPRIEVE_OK;
     tensor next;
-    for (Py_ssize_t i = 0; !status && i < PyList_GET_SIZE(list); i++) {
-        if (!parse(PyList_GET_ITEM(list, i), &next))
+    for (Py_ssize_t i = 0; !status && i < PyList_Size(list); i++) {
+        if (!parse(PyList_GetItem(list, i), &next))
             return NULL;
         status = reprieve_want(checkpoint, next.name, next.data, next.dtype, next.ndim, next.shape,
                                next.is_part ? next.whole : NULL, next.offsets);
