@@ -66,7 +66,7 @@ static void be_rank(scoreboard *board, int rank, bool over_tcp)
     reprieve_run *run = open_rank(rank, RANKS, over_tcp);
     pthread_barrier_wait(&board->ready);
     pthread_mutex_lock(&run->member.lock);
-    while (!run->member.stop_ordered)
+    while (!run->member.orders.stop_ordered)
         pthread_cond_wait(&run->member.changed, &run->member.lock);
     pthread_mutex_unlock(&run->member.lock);
     board->agreed_ms[rank] = now_ms();

@@ -27,6 +27,21 @@ static inline int64_t rp_wall_ms(void)
     return rp_clock_ms(CLOCK_REALTIME);
 }
 
+/* Time in which its reader was running. It must be read several times a second, and skips longer
+ * gaps: a job that was suspended has kept nobody waiting. Starts as all zeros, and at 0. */
+typedef struct {
+    int64_t ms;
+    int64_t read_ms;
+} rp_awake_clock;
+
+static inline int64_t rp_awake_ms(rp_awake_clock *clock)
+{
+    int64_t now_ms = rp_now_ms();
+    int64_t gap_ms = clock->read_ms ? now_ms - clock->read_ms : 0;
+    clock->read_ms = now_ms;
+    return clock->ms += gap_ms < RP_SECOND_MS ? gap_ms : RP_SECOND_MS;
+}
+
 static inline struct timespec rp_timespec(int64_t ms)
 {
     return (struct timespec){.tv_sec = ms / RP_SECOND_MS, .tv_nsec = ms % RP_SECOND_MS * 1000000};

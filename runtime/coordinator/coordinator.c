@@ -76,7 +76,8 @@ void rp_coordinator_fail(rp_coordinator *coordinator, reprieve_status status, co
     va_start(arguments, format);
     vsnprintf(over.text, sizeof over.text, format, arguments);
     va_end(arguments);
-    rp_announce(coordinator, "failure", 0, RP_FAILURE, "%s", over.text);
+    rp_announce(coordinator, "failure", coordinator->watch.furthest.step, RP_FAILURE, "%s",
+                over.text);
     end_run(coordinator, &over);
 }
 
@@ -185,7 +186,7 @@ static void remove_rank(rp_coordinator *coordinator, uint32_t rank)
 static void on_leave(rp_coordinator *coordinator, uint32_t rank, const rp_message *leave)
 {
     rp_rank *leaver = &coordinator->ranks[rank];
-    leaver->step = leave->step;
+    rp_watch_step(coordinator, rank, leave->step);
     rp_message over = {.kind = RP_OVER, .step = leave->step};
     RP_FORMAT(over.text, "rank %u closed the run at step %" PRIu64, rank, leave->step);
     if (leave->status < 0) {
@@ -199,24 +200,38 @@ static void on_leave(rp_coordinator *coordinator, uint32_t rank, const rp_messag
     }
 }
 
+void rp_lose_rank(rp_coordinator *coordinator, uint32_t rank, const char *why)
+{
+    rp_rank *lost = &coordinator->ranks[rank];
+    /* Past the stop's commit nothing is at stake, and the others still wait for the requeue. */
+    if (coordinator->halt.begun)
+        on_halted(coordinator, rank);
+    else
+        rp_coordinator_fail(coordinator, REPRIEVE_ERR_PEER, "rank %u on %s %s", rank, lost->node,
+                            why);
+    lost->presence = RP_GONE;
+}
+
 void rp_coordinator_lost(rp_coordinator *coordinator, uint32_t rank)
 {
     rp_rank *lost = &coordinator->ranks[rank];
     if (lost->presence != RP_PRESENT || coordinator->stage == RP_ENDED)
         return;
     lost->presence = RP_GONE;
-    /* Past the stop's commit nothing is at stake, and the others still wait for the requeue. */
-    if (coordinator->halt.begun)
-        on_halted(coordinator, rank);
-    else
-        rp_coordinator_fail(coordinator, REPRIEVE_ERR_PEER,
-                            "rank %u on %s ended without closing the run; see its output", rank,
-                            lost->node);
+    char why[128];
+    RP_FORMAT(why, "ended without closing the run, last seen at step %" PRIu64 "; see its output",
+              lost->step);
+    rp_lose_rank(coordinator, rank, why);
+}
+
+void rp_coordinator_reset(rp_coordinator *coordinator, uint32_t rank)
+{
+    rp_pulse_reset(&coordinator->ranks[rank].pulse, coordinator->now_ms);
 }
 
 static void on_step_report(rp_coordinator *coordinator, uint32_t rank, uint64_t step)
 {
-    coordinator->ranks[rank].step = step;
+    rp_watch_step(coordinator, rank, step);
     rp_saves_rank_moved(coordinator, rank);
 }
 
@@ -235,6 +250,8 @@ void rp_coordinator_receive(rp_coordinator *coordinator, uint32_t rank, const rp
 {
     if (coordinator->stage == RP_ENDED)
         return;
+    if (rank < coordinator->setup.ranks)
+        rp_pulse_heard(&coordinator->ranks[rank].pulse, coordinator->now_ms);
     switch (message->kind) {
     case RP_JOIN:
         on_join(coordinator, rank, message);
@@ -254,6 +271,8 @@ void rp_coordinator_receive(rp_coordinator *coordinator, uint32_t rank, const rp
         break;
     case RP_PONG:
         coordinator->ranks[rank].pinged = false;
+        coordinator->ranks[rank].activity = message->count;
+        coordinator->watch.heading_for = message->size;
         on_step_report(coordinator, rank, message->step);
         check_quorum(coordinator, rank);
         break;
@@ -301,6 +320,7 @@ int64_t rp_coordinator_tick(rp_coordinator *coordinator, int64_t now_ms)
     if (coordinator->stage == RP_JOINING &&
         now_ms >= rp_join_patience_ms(&coordinator->setup.settings))
         give_up_joining(coordinator);
+    rp_watch_tick(coordinator);
     if (coordinator->stage != RP_TRAINING)
         return now_ms + TICK_MS;
 

@@ -12,6 +12,7 @@
 typedef struct {
     enum {
         RP_CHORE_ANNOUNCE,  /* event; about: step, reasons, text */
+        RP_CHORE_RECORD,    /* event, for the journal alone; about: step; took_ms */
         RP_CHORE_SET_ASIDE, /* about: text */
         RP_CHORE_COMMIT,    /* shards; about: the BEGIN. Answered by rp_coordinator_committed() */
         RP_CHORE_SETTLE,    /* a save has ended. about: its SAVED, with reasons; took_ms, held_ms */
@@ -46,13 +47,18 @@ void rp_coordinator_free(rp_coordinator *coordinator);
 int64_t rp_coordinator_tick(rp_coordinator *coordinator, int64_t now_ms);
 
 void rp_coordinator_receive(rp_coordinator *coordinator, uint32_t rank, const rp_message *message);
+/* The rank's connection has ended; or has been reset, so that the rank may yet be back. */
 void rp_coordinator_lost(rp_coordinator *coordinator, uint32_t rank);
+void rp_coordinator_reset(rp_coordinator *coordinator, uint32_t rank);
 void rp_coordinator_notice(rp_coordinator *coordinator, uint32_t reasons);
 void rp_coordinator_committed(rp_coordinator *coordinator, const rp_message *saved);
 
 /* Ends the run for all ranks. */
 void rp_coordinator_fail(rp_coordinator *coordinator, reprieve_status status, const char *format,
                          ...) RP_PRINTF(3);
+
+/* For `reprieve status`. NULL if memory is short. */
+json_t *rp_coordinator_describe(const rp_coordinator *coordinator);
 
 /* How long ranks wait for each other to open the run. */
 int64_t rp_join_patience_ms(const rp_settings *settings);

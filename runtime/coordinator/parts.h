@@ -6,6 +6,7 @@
 #include "base/reason.h"
 #include "base/text.h"
 #include "coordinator/coordinator.h"
+#include "link/pulse.h"
 
 typedef struct {
     enum {
@@ -19,6 +20,9 @@ typedef struct {
     bool in_phase;
     bool halted;
     uint64_t step; /* it has completed at least so many */
+    rp_pulse pulse;
+    int64_t moved_ms; /* when it was first seen at that step */
+    rp_activity activity;
     char node[64];
 } rp_rank;
 
@@ -27,6 +31,11 @@ typedef struct {
     "the same order, and the parts of a sharded one must cover it with no overlap"
 
 typedef struct rp_save rp_save;
+
+typedef struct {
+    uint64_t step;
+    int64_t ms;
+} rp_sighting;
 
 struct rp_coordinator {
     rp_coordinator_setup setup;
@@ -47,6 +56,7 @@ struct rp_coordinator {
         rp_message failure; /* the gravest that a rank has reported for it */
         char first_damage[RP_ERROR_MAX];
         uint64_t step;
+        int64_t begun_ms;
         int64_t done_ms;
     } restore;
 
@@ -72,7 +82,17 @@ struct rp_coordinator {
     } vote;
 
     rp_save *saves;
-    int64_t pinged_ms;
+    int64_t chased_ms;
+
+    struct {
+        int64_t beat_ms;        /* when the last round of pings went out */
+        int64_t excused_ms;     /* when there last was a reason for no step to end */
+        int64_t longest_gap_ms; /* between two steps, so far */
+        int64_t warned_ms;
+        uint64_t heading_for;
+        rp_sighting furthest;
+        rp_sighting marks[2]; /* earlier ones, for the speed; the older first */
+    } watch;
 
     struct {
         bool begun; /* the stop's save has ended */
@@ -93,6 +113,19 @@ void rp_announce(rp_coordinator *coordinator, const char *event, uint64_t step, 
 void rp_expect_answers(rp_coordinator *coordinator);
 /* True if that was the last one owed. */
 bool rp_take_answer(rp_coordinator *coordinator, uint32_t rank);
+/* Ends the run with `why`, unless its last step is committed already. */
+void rp_lose_rank(rp_coordinator *coordinator, uint32_t rank, const char *why);
+
+/* watch.c */
+/* From when the restore has ended. */
+void rp_watch_begin(rp_coordinator *coordinator, uint64_t step);
+void rp_watch_step(rp_coordinator *coordinator, uint32_t rank, uint64_t step);
+void rp_watch_tick(rp_coordinator *coordinator);
+int64_t rp_beat_period_ms(const rp_coordinator *coordinator);
+/* Whether it has missed a heartbeat. */
+bool rp_is_silent(const rp_coordinator *coordinator, const rp_rank *rank);
+/* Negative if `left` is more likely than `right` to be what the others are waiting for. */
+int rp_compare_lag(const rp_coordinator *coordinator, const rp_rank *left, const rp_rank *right);
 
 /* restore.c */
 /* How many commits a restore could be offered. */
@@ -119,6 +152,8 @@ void rp_saves_written(rp_coordinator *coordinator, uint32_t rank, const rp_messa
 void rp_saves_awaited(rp_coordinator *coordinator);
 /* The rank's step has risen, or it has gone: it may have passed a save by. */
 void rp_saves_rank_moved(rp_coordinator *coordinator, uint32_t rank);
+/* Whether one is being written or committed, or has a deadline of its own. */
+bool rp_saves_are_busy(const rp_coordinator *coordinator);
 void rp_saves_tick(rp_coordinator *coordinator);
 void rp_saves_free(rp_coordinator *coordinator);
 

@@ -22,6 +22,10 @@ static void conclude(rp_coordinator *coordinator, rp_message restored)
         coordinator->restore.step = restored.step;
         coordinator->restore.done_ms = coordinator->now_ms;
         coordinator->stage = RP_TRAINING;
+        rp_watch_begin(coordinator, restored.step);
+        rp_assign(coordinator,
+                  &(rp_chore){RP_CHORE_RECORD, "ready", .about.step = restored.step,
+                              .took_ms = coordinator->now_ms - coordinator->restore.begun_ms});
     }
     rp_tell_all(coordinator, &restored);
     rp_agreement_advance(coordinator);
@@ -145,6 +149,7 @@ void rp_restore_ready(rp_coordinator *coordinator, uint32_t rank, const rp_messa
         return;
 
     coordinator->stage = RP_RESTORING;
+    coordinator->restore.begun_ms = coordinator->now_ms;
     if (!obstacle->status && first->balance)
         *obstacle = (rp_message){.status = REPRIEVE_ERR_USAGE, .text = RP_UNBALANCED};
     if (obstacle->status < 0)

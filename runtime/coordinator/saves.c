@@ -8,7 +8,7 @@
 #include "coordinator/parts.h"
 #include "settings/quantity.h"
 
-#define PING_MS RP_SECOND_MS
+#define CHASE_MS RP_SECOND_MS
 /* Rank 0 often evaluates or exports alone before it saves, so this is generous. */
 #define ARRIVAL_PATIENCE_MS (30 * RP_MINUTE_MS)
 #define NOT_AWAITED INT64_MAX
@@ -211,32 +211,37 @@ void rp_saves_awaited(rp_coordinator *coordinator)
             save->awaited_ms = coordinator->now_ms;
 }
 
-/* A rank that skipped the call either steps on, which a ping shows, or sits in a collective with a
- * rank that waits for this save, which only time can show. */
+/* A rank that skipped the call either steps on, which its heartbeat shows, or sits in a collective
+ * with a rank that waits for this save, which only time can show. */
 static void chase_expected(rp_coordinator *coordinator, rp_save *save)
 {
     const rp_value *hang = &coordinator->setup.settings.value[RP_SET_HANG];
     int64_t patience_ms = hang->form == RP_GIVEN ? hang->number : ARRIVAL_PATIENCE_MS;
+    if (coordinator->now_ms - patience_ms < save->awaited_ms)
+        return;
     char deed[64];
     RP_FORMAT(deed, "had not done so after %s", rp_show_duration(patience_ms).text);
-    for (uint32_t rank = 0; rank < coordinator->setup.ranks; rank++) {
-        if (save->parts[rank] != EXPECTED)
-            continue;
-        if (coordinator->now_ms - patience_ms >= save->awaited_ms) {
+    /* A silent rank has made no mistake, and is dealt with as lost. */
+    for (uint32_t rank = 0; rank < coordinator->setup.ranks; rank++)
+        if (save->parts[rank] == EXPECTED && !rp_is_silent(coordinator, &coordinator->ranks[rank]))
             mark_absent(save, rank, true, deed);
-        } else if (!coordinator->ranks[rank].pinged) {
-            coordinator->ranks[rank].pinged = true;
-            rp_tell(coordinator, rank, &(rp_message){.kind = RP_PING});
-        }
-    }
     conclude_if_complete(coordinator, save);
+}
+
+bool rp_saves_are_busy(const rp_coordinator *coordinator)
+{
+    for (const rp_save *save = coordinator->saves; save; save = save->next)
+        if (!save->shards || save->awaited_ms != NOT_AWAITED ||
+            memchr(save->parts, WRITING, coordinator->setup.ranks))
+            return true;
+    return false;
 }
 
 void rp_saves_tick(rp_coordinator *coordinator)
 {
-    if (coordinator->now_ms < coordinator->pinged_ms + PING_MS)
+    if (coordinator->now_ms < coordinator->chased_ms + CHASE_MS)
         return;
-    coordinator->pinged_ms = coordinator->now_ms;
+    coordinator->chased_ms = coordinator->now_ms;
     rp_save *save;
     rp_save *next;
     LL_FOREACH_SAFE(coordinator->saves, save, next)

@@ -161,7 +161,8 @@ reprieve_status reprieve_wait(reprieve_run *run);
 reprieve_status reprieve_request_save(reprieve_run *run);
 reprieve_status reprieve_request_stop(reprieve_run *run);
 
-/* True once a stop is on its way, so that long work can be cut short. Any thread. */
+/* True once a stop is on its way, so that long work can be cut short. Any thread. Without NCCL, it
+ * comes at the end of the step that the furthest rank is in. */
 bool reprieve_stop_pending(const reprieve_run *run);
 
 /* Announces long work with no steps, such as evaluation. With `save`, all ranks call it, between

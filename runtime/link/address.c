@@ -177,3 +177,19 @@ rp_channel *rp_address_dial(const rp_address *address, bool same_node, const rp_
         channel = join_through(open_tcp(address->hosts[i], address->port), &address->key, join);
     return channel;
 }
+
+void rp_address_narrow(rp_address *address, const rp_channel *channel)
+{
+    struct sockaddr_storage peer = {0};
+    socklen_t size = sizeof peer;
+    if (!getpeername(rp_channel_socket(channel), (struct sockaddr *)&peer, &size) &&
+        peer.ss_family != AF_UNIX &&
+        !getnameinfo((struct sockaddr *)&peer, size, address->hosts[0], INET6_ADDRSTRLEN, NULL, 0,
+                     NI_NUMERICHOST))
+        address->host_count = 1;
+}
+
+int rp_address_connect(const rp_address *address)
+{
+    return open_tcp(address->hosts[0], address->port);
+}

@@ -17,6 +17,12 @@ typedef struct {
     char hosts[RP_HOSTS_MAX][INET6_ADDRSTRLEN];
 } rp_address;
 
+/* How one process reaches it. */
+typedef struct {
+    rp_address address;
+    bool same_node;
+} rp_route;
+
 /* Makes a fresh key, and listens within the node. */
 reprieve_status rp_address_listen_locally(rp_address *address, int *listener);
 
@@ -29,5 +35,11 @@ bool rp_address_from_json(json_t *json, rp_address *address);
 
 /* Connects and sends `join`. NULL unless a coordinator with the same key has admitted us. */
 rp_channel *rp_address_dial(const rp_address *address, bool same_node, const rp_message *join);
+
+/* Keeps only the host that the channel has reached, if that was over the network. */
+void rp_address_narrow(rp_address *address, const rp_channel *channel);
+
+/* A socket that has begun to connect to the first host, or -1. */
+int rp_address_connect(const rp_address *address);
 
 #endif

@@ -23,6 +23,8 @@ struct rp_channel {
     int socket;
     bool accepted;
     bool ready;
+    bool is_tcp;
+    int failure; /* the first errno, which the socket reports only once */
     rp_key run_key;
     uint8_t nonce[NONCE_SIZE];
     direction out;
@@ -31,10 +33,19 @@ struct rp_channel {
     uint8_t buffer[LENGTH_SIZE + SEALED_MAX];
 };
 
+static void note_failure(rp_channel *channel, int number)
+{
+    if (!channel->failure)
+        channel->failure = number;
+}
+
 static void send_or_end(rp_channel *channel, const void *bytes, size_t size)
 {
-    if (send(channel->socket, bytes, size, MSG_NOSIGNAL) != (ssize_t)size)
-        shutdown(channel->socket, SHUT_RDWR);
+    ssize_t sent = send(channel->socket, bytes, size, MSG_NOSIGNAL);
+    if (sent == (ssize_t)size)
+        return;
+    note_failure(channel, sent < 0 ? errno : EAGAIN);
+    shutdown(channel->socket, SHUT_RDWR);
 }
 
 rp_channel *rp_channel_new(int socket, const rp_key *key, bool accepted)
@@ -47,7 +58,7 @@ rp_channel *rp_channel_new(int socket, const rp_key *key, bool accepted)
     channel->socket = rp_uninherited(socket);
     channel->accepted = accepted;
     channel->run_key = *key;
-    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    channel->is_tcp = !setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     randombytes_buf(channel->nonce, NONCE_SIZE);
     send_or_end(channel, channel->nonce, NONCE_SIZE);
     return channel;
@@ -58,6 +69,14 @@ void rp_channel_free(rp_channel *channel)
     if (channel)
         rp_uninherited_close(channel->socket);
     free(channel);
+}
+
+void rp_channel_abandon(rp_channel *channel)
+{
+    if (channel)
+        setsockopt(channel->socket, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+                   sizeof(struct linger));
+    rp_channel_free(channel);
 }
 
 int rp_channel_socket(const rp_channel *channel)
@@ -131,9 +150,27 @@ int rp_channel_receive(rp_channel *channel, rp_message *message)
     while (!(taken = take_buffered(channel, message))) {
         ssize_t size = recv(channel->socket, channel->buffer + channel->buffered,
                             sizeof channel->buffer - channel->buffered, 0);
-        if (size <= 0)
-            return size < 0 && errno == EAGAIN ? 0 : -1;
+        if (size < 0 && errno == EAGAIN)
+            return 0;
+        if (size <= 0) {
+            note_failure(channel, size ? errno : EPIPE);
+            return -1;
+        }
         channel->buffered += size;
     }
+    if (taken < 0)
+        note_failure(channel, ECONNRESET);
     return taken;
+}
+
+bool rp_channel_is_drained(const rp_channel *channel)
+{
+    return !channel->buffered;
+}
+
+rp_ending rp_channel_ending(const rp_channel *channel)
+{
+    if (!channel->is_tcp || channel->failure == EPIPE || channel->failure == EAGAIN)
+        return RP_HUNG_UP;
+    return channel->failure == ECONNRESET ? RP_RESET : RP_TIMED_OUT;
 }

@@ -6,7 +6,7 @@
 #include "base/text.h"
 
 /* Ranks that disagree on it run different releases, and must not guess at each other's meaning. */
-#define LINK_VERSION 2
+#define LINK_VERSION 3
 
 rp_message rp_report(rp_kind kind, reprieve_status status)
 {
@@ -26,9 +26,9 @@ reprieve_status rp_adopt(const rp_message *message)
 size_t rp_message_encode(const rp_message *message, uint8_t bytes[RP_MESSAGE_MAX])
 {
     uint64_t numbers[RP_MESSAGE_NUMBERS] = {
-        LINK_VERSION,  message->kind,  message->status, message->reasons,
-        message->rank, message->count, message->serial, message->step,
-        message->ms,   message->size,  message->crc,    message->balance,
+        LINK_VERSION,   message->kind,    message->status, message->reasons, message->rank,
+        message->count, message->serial,  message->step,   message->ms,      message->size,
+        message->crc,   message->balance, message->heard,
     };
     for (size_t i = 0; i < RP_COUNT(numbers); i++)
         numbers[i] = htole64(numbers[i]);
@@ -59,6 +59,7 @@ bool rp_message_decode(const uint8_t *bytes, size_t size, rp_message *message)
         .size = numbers[9],
         .crc = (uint32_t)numbers[10],
         .balance = numbers[11],
+        .heard = numbers[12],
     };
     memcpy(message->text, bytes + sizeof numbers, size - sizeof numbers);
     return true;

@@ -10,12 +10,14 @@ typedef enum {
 
     /* From a rank. */
     RP_JOIN,     /* rank; count: the world size; text: its node */
+    RP_REJOIN,   /* rank: opens each of its later connections */
+    RP_GUEST,    /* opens the connection of a process that is not there as a rank */
     RP_READY,    /* to restore. status, text, balance; count: 1 if it must be at `step`;
                     serial: the terms of its vote, or 0; text: from rank 0, the communicator's id */
     RP_LOADED,   /* status, text: answers an OFFER */
     RP_NOTICE,   /* reasons */
     RP_POSITION, /* step: answers ASK. The rank will not end another step before the ORDER */
-    RP_PONG,     /* step: answers PING */
+    RP_PONG,     /* step; count: its activity; size: the step it is heading for. Answers PING */
     RP_BEGIN,    /* step, serial, reasons; text: the tag */
     RP_HELD,     /* ms: how long a save held up training */
     RP_WRITTEN,  /* step, serial, status, text, size, crc, balance */
@@ -36,13 +38,22 @@ typedef enum {
     RP_PROPOSE,    /* reasons, text: in place of a round, where ranks vote */
     RP_EXCUSE,     /* count: 1 while some rank is in a phase */
     RP_GO_ON,      /* answers IDLE: not all ranks are */
-    RP_PING,       /* asks for the step, and holds nothing up */
+    RP_PING,       /* the heartbeat. size: its period; ms: the silence that ends the run, or 0;
+                      step, text: rank 0's step and node */
     RP_SAVED,      /* step, serial, status; text: the commit or the error; ms: as in WELCOME */
     RP_ALL_HALTED, /* to rank 0, whose LEAVE then lets everyone go */
     RP_OVER,       /* status, text, step: the last message */
 
     RP_KIND_COUNT,
 } rp_kind;
+
+/* What a rank is doing, when it is not just taking steps. */
+typedef enum {
+    RP_STEPPING,
+    RP_FETCHING,
+    RP_IN_A_PHASE,
+    RP_PAST_THE_LOOP,
+} rp_activity;
 
 /* The terms of a vote are its lag, and this if the program gave no communicator. */
 #define RP_OWN_COMMUNICATOR (UINT32_C(1) << 16)
@@ -63,6 +74,7 @@ typedef struct {
     uint64_t size;
     uint32_t crc;
     uint64_t balance; /* of the rank's share of the state */
+    uint64_t heard;   /* see session.h */
     char text[RP_ERROR_MAX];
 } rp_message;
 
@@ -71,7 +83,7 @@ static inline bool rp_is_tagged(uint32_t serial)
     return serial % 2;
 }
 
-#define RP_MESSAGE_NUMBERS 12
+#define RP_MESSAGE_NUMBERS 13
 #define RP_MESSAGE_MAX (RP_MESSAGE_NUMBERS * sizeof(uint64_t) + RP_ERROR_MAX - 1)
 
 /* A message with a status and, for a failure, this thread's error. */

@@ -13,8 +13,11 @@
 #include "journal/journal.h"
 #include "run/notices.h"
 #include "run/requests.h"
+#include "run/status.h"
 #include "settings/quantity.h"
 #include "store/commit.h"
+
+#define PROGRESS_EVERY_MS RP_MINUTE_MS
 
 typedef struct queued {
     rp_chore chore;
@@ -29,11 +32,14 @@ struct rp_clerk {
     bool save_requested;
     int64_t polled_ms;
     int64_t beat_ms;
+    json_int_t recorded_step; /* the furthest that the journal knows of */
+    int64_t progress_due_ms;
     pthread_t thread;
 
     pthread_mutex_t lock; /* over all that follows */
     pthread_cond_t changed;
     queued *chores;
+    json_t *status;
     bool quitting;
 };
 
@@ -148,6 +154,12 @@ static void carry_out(rp_clerk *clerk, const rp_chore *chore)
         rp_journal_announce(clerk->journal, chore->event, step_fields(&chore->about), "%s",
                             chore->about.text);
         break;
+    case RP_CHORE_RECORD:
+        clerk->recorded_step = (json_int_t)chore->about.step;
+        rp_journal_record(clerk->journal, chore->event,
+                          json_pack("{sIsI}", "step", clerk->recorded_step, "took_ms",
+                                    (json_int_t)chore->took_ms));
+        break;
     case RP_CHORE_SET_ASIDE:
         check(clerk, rp_set_aside(clerk->setup.owner, chore->about.text));
         break;
@@ -158,6 +170,21 @@ static void carry_out(rp_clerk *clerk, const rp_chore *chore)
         settle(clerk, chore);
         break;
     }
+}
+
+/* A run that is killed leaves no other record of how far it got. */
+static void publish_status(rp_clerk *clerk, json_t *status)
+{
+    json_int_t step = json_integer_value(json_object_get(status, "step"));
+    if (step > clerk->recorded_step && rp_now_ms() >= clerk->progress_due_ms) {
+        clerk->recorded_step = step;
+        clerk->progress_due_ms = rp_now_ms() + PROGRESS_EVERY_MS;
+        rp_journal_record(clerk->journal, "progress", json_pack("{sI}", "step", step));
+    }
+    json_t *job = job_fields(&clerk->setup.launch->job);
+    json_object_update(status, job);
+    json_decref(job);
+    rp_status_write(clerk->directory, rp_owner_epoch(clerk->setup.owner), status);
 }
 
 static void make_rounds(rp_clerk *clerk)
@@ -192,12 +219,18 @@ static void *serve(void *argument)
         queued *next = clerk->chores;
         if (next)
             DL_DELETE(clerk->chores, next);
+        json_t *status = next ? NULL : clerk->status; /* a commit never waits behind it */
+        if (status)
+            clerk->status = NULL;
         pthread_mutex_unlock(&clerk->lock);
         if (next) {
             carry_out(clerk, &next->chore);
             free(next->chore.shards);
             free(next);
         }
+        if (status)
+            publish_status(clerk, status);
+        json_decref(status);
         make_rounds(clerk);
         pthread_mutex_lock(&clerk->lock);
     }
@@ -220,6 +253,14 @@ bool rp_clerk_assign(rp_clerk *clerk, const rp_chore *chore)
     return true;
 }
 
+void rp_clerk_post_status(rp_clerk *clerk, json_t *status)
+{
+    pthread_mutex_lock(&clerk->lock);
+    json_decref(clerk->status);
+    clerk->status = status;
+    pthread_mutex_unlock(&clerk->lock);
+}
+
 static void record_open(rp_clerk *clerk)
 {
     const rp_launch *launch = clerk->setup.launch;
@@ -238,6 +279,7 @@ static void free_clerk(rp_clerk *clerk)
 {
     if (clerk->journal >= 0)
         close(clerk->journal);
+    json_decref(clerk->status);
     pthread_cond_destroy(&clerk->changed);
     pthread_mutex_destroy(&clerk->lock);
     free(clerk);
@@ -278,6 +320,8 @@ void rp_clerk_stop(rp_clerk *clerk, const rp_message *ending)
     }
     json_t *fields = step_fields(ending);
     json_object_set_new(fields, "message", rp_json_text(ending->text));
+    const char *outcome = ending->status == REPRIEVE_STOPPED ? "stopped" : "closed";
+    json_object_set_new(fields, "outcome", json_string(ending->status < 0 ? "failed" : outcome));
     rp_journal_record(clerk->journal, "close", fields);
     rp_requests_answer(clerk->directory, clerk->setup.owner, RP_REQUEST, ending->status,
                        ending->text);

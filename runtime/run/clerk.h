@@ -23,6 +23,10 @@ reprieve_status rp_clerk_start(rp_clerk **clerk, const rp_clerk_setup *setup);
 /* Any thread. False if memory is short. */
 bool rp_clerk_assign(rp_clerk *clerk, const rp_chore *chore);
 
+/* Any thread. Takes over the coordinator's description, or NULL, and publishes it when there is
+ * time. */
+void rp_clerk_post_status(rp_clerk *clerk, json_t *status);
+
 /* Finishes the chores, records how the run ended, and frees. Takes NULL. */
 void rp_clerk_stop(rp_clerk *clerk, const rp_message *ending);
 

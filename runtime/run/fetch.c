@@ -47,6 +47,8 @@ static reprieve_status stop_if_all_are_idle(reprieve_run *run)
 
 static reprieve_status give_way_to_stop(fetch *job)
 {
+    if (job->run)
+        job->run->member.fetch_waited_ms = rp_now_ms();
     if (!reprieve_stop_pending(job->run))
         return REPRIEVE_WAITING;
     if (!job->stop_seen_ms)

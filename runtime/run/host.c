@@ -13,9 +13,8 @@
 #include "link/uninherited.h"
 #include "run/clerk.h"
 #include "run/rendezvous.h"
+#include "run/status.h"
 
-/* The coordinator's clock skips longer gaps: a job that was suspended has kept nobody waiting. */
-#define CLOCK_STRIDE_MAX_MS RP_SECOND_MS
 /* For ranks to read their last message and hang up. */
 #define LINGER_MS (2 * RP_SECOND_MS)
 /* On a busy node, or a suspended one, a try can time out. */
@@ -38,8 +37,8 @@ struct rp_host {
     struct event *timer;
     rp_hub *hub;
     rp_coordinator *coordinator;
-    int64_t clock_ms;
-    int64_t clock_read_ms;
+    rp_awake_clock clock;
+    int64_t status_due_ms;
     int64_t quit_by_ms;
     bool out_of_memory;
 };
@@ -68,10 +67,8 @@ static void on_clerk_report(void *host, const rp_message *message)
 
 static int64_t tick(rp_host *host)
 {
-    int64_t now_ms = rp_now_ms();
-    host->clock_ms += MIN(now_ms - host->clock_read_ms, CLOCK_STRIDE_MAX_MS);
-    host->clock_read_ms = now_ms;
-    return rp_coordinator_tick(host->coordinator, host->clock_ms) - host->clock_ms;
+    int64_t now_ms = rp_awake_ms(&host->clock);
+    return rp_coordinator_tick(host->coordinator, now_ms) - now_ms;
 }
 
 static void on_mail(int pipe, short events, void *argument)
@@ -100,9 +97,14 @@ static void on_received(void *argument, uint32_t rank, const rp_message *message
     rp_coordinator_receive(host->coordinator, rank, message);
 }
 
-static void on_lost(void *host, uint32_t rank)
+static void on_lost(void *argument, uint32_t rank, rp_ending ending)
 {
-    rp_coordinator_lost(((rp_host *)host)->coordinator, rank);
+    rp_host *host = argument;
+    tick(host);
+    if (ending == RP_HUNG_UP)
+        rp_coordinator_lost(host->coordinator, rank);
+    else if (ending == RP_RESET)
+        rp_coordinator_reset(host->coordinator, rank);
 }
 
 static void on_hub_failure(void *host)
@@ -126,14 +128,24 @@ static void assign_to_clerk(void *argument, const rp_chore *chore)
     host->out_of_memory |= !rp_clerk_assign(host->clerk, chore);
 }
 
+/* More often at first, when people look. */
+static void report_status(rp_host *host)
+{
+    int64_t now_ms = host->clock.ms;
+    if (now_ms < host->status_due_ms)
+        return;
+    host->status_due_ms = now_ms + MIN(RP_SECOND_MS + now_ms / 16, RP_STATUS_EVERY_MS);
+    rp_clerk_post_status(host->clerk, rp_coordinator_describe(host->coordinator));
+}
+
 static void *serve(void *argument)
 {
     rp_host *host = argument;
-    host->clock_read_ms = rp_now_ms();
     while (!host->quit_by_ms || (rp_hub_connected(host->hub) && rp_now_ms() < host->quit_by_ms)) {
         if (host->out_of_memory)
             rp_coordinator_fail(host->coordinator, REPRIEVE_ERR_SYSTEM, "rank 0 is out of memory");
         int64_t wait_ms = tick(host);
+        report_status(host);
         evtimer_add(host->timer, (&(struct timeval){wait_ms / 1000, wait_ms % 1000 * 1000}));
         event_base_loop(host->loop, EVLOOP_ONCE);
     }
@@ -188,7 +200,7 @@ static reprieve_status build_loop(rp_host *host)
     if (status)
         return status;
     host->hub = rp_hub_new(host->loop, &host->address.key, host->launch->ranks,
-                           &(rp_hub_handlers){host, on_received, on_lost, on_hub_failure});
+                           &(rp_hub_handlers){host, on_received, on_lost, NULL, on_hub_failure});
     if (!host->hub || !host->mail || !host->timer || event_add(host->mail, NULL)) {
         rp_uninherited_close(listener);
         return rp_fail_memory();
@@ -264,6 +276,11 @@ void rp_host_stop(rp_host *host, const rp_message *ending)
     rp_uninherited_close(host->mailbox[0]);
     rp_uninherited_close(host->mailbox[1]);
     free(host);
+}
+
+const rp_address *rp_host_address(const rp_host *host)
+{
+    return &host->address;
 }
 
 uint64_t rp_host_epoch(const rp_host *host)

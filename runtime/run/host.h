@@ -16,6 +16,9 @@ void rp_host_stop(rp_host *host, const rp_message *ending);
 
 uint64_t rp_host_epoch(const rp_host *host);
 
+/* It is complete once all ranks have joined. */
+const rp_address *rp_host_address(const rp_host *host);
+
 /* Connects rank 0 itself, and only then lets the other ranks know where to go. */
 reprieve_status rp_host_join(rp_host *host, const rp_message *join, rp_channel **channel);
 

@@ -5,19 +5,18 @@
 #define RP_MEMBER_H
 
 #include <pthread.h>
-#include <stdatomic.h>
 
+#include "coordinator/orders.h"
 #include "gpu/voter.h"
-#include "link/channel.h"
+#include "link/uplink.h"
 #include "wire/wire.h"
 
-/* The word counts completed steps in twos. Its lowest bit calls for rp_member_orders(). */
-#define RP_ATTENTION UINT64_C(1)
-#define RP_ONE_STEP UINT64_C(2)
-
 typedef struct {
-    _Atomic uint64_t word;
-    atomic_bool stop_ordered;
+    rp_orders orders;
+    /* For heartbeats to report. */
+    _Atomic uint64_t heading_for;
+    _Atomic uint64_t loop_ended_at;
+    _Atomic int64_t fetch_waited_ms;
 
     pthread_t thread;
     bool started;
@@ -25,21 +24,21 @@ typedef struct {
 
     pthread_mutex_t lock; /* over all that follows */
     pthread_cond_t changed;
-    rp_channel *channel;
+    rp_awake_clock clock;
+    rp_uplink link;
+    uint32_t unsent_reasons;
+    uint32_t sent_reasons; /* those that need not be sent again for now */
     bool quitting;
     bool warden_expects_end;
     bool released;
     rp_message inbox[RP_KIND_COUNT]; /* the latest of each kind */
 
-    int64_t phase_left_ms; /* 0 unless a phase has a timeout */
+    int phases; /* begun at phase_step, and not ended */
+    uint64_t phase_step;
+    int64_t phase_until_ms; /* 0 unless a phase has a timeout */
     char phase_overrun[160];
 
     rp_voter *voter; /* NULL unless the ranks vote */
-
-    bool asked; /* a round awaits its order */
-    uint64_t reported_step;
-    rp_message save_order; /* each applies at its step, if it has reasons */
-    rp_message stop_order;
 
     rp_message last_begun;
     uint32_t saves_open;
@@ -52,7 +51,7 @@ reprieve_status rp_member_start(rp_member *member, int warden);
 void rp_member_stop(rp_member *member);
 
 /* Takes over the channel. */
-void rp_member_attach(rp_member *member, rp_channel *channel);
+void rp_member_attach(rp_member *member, rp_channel *channel, const rp_route *route, uint32_t rank);
 
 /* From now on notices and proposals go to the voter, which the caller keeps. NULL ends that. */
 void rp_member_use_voter(rp_member *member, rp_voter *voter);
@@ -66,23 +65,28 @@ rp_message rp_member_fail(rp_member *member, reprieve_status status);
 /* Any thread. False if there is no link to send it on. */
 bool rp_member_send(rp_member *member, const rp_message *message);
 
+/* Any thread: sends a heartbeat unasked. */
+void rp_member_report_step(rp_member *member);
+
 static inline uint64_t rp_member_steps(const rp_member *member)
 {
-    return member->word / RP_ONE_STEP;
+    return rp_orders_steps(&member->orders);
 }
 
 /* Waits for a message of either kind, and takes it from the inbox; or gives the OVER, which stays.
  * At the deadline it gives RP_NO_MESSAGE. */
 rp_message rp_member_await(rp_member *member, rp_kind kind, rp_kind other, int64_t deadline_ms);
 
-/* For the training thread, having ended a step: sits out a round if one is under way. Gives an
- * ORDER with the reasons that apply to this step, if any, or the OVER. With `is_last`, a stop is
- * put off until the step after. */
+/* For the training thread, having ended a step: sits out a round if one is under way. Gives
+ * what rp_orders_take() does, or the OVER. */
 rp_message rp_member_orders(rp_member *member, bool is_last);
 
 /* For the training thread, between steps and with no data: offers to stop here, if a stop is
  * ordered for a later step, and waits for the answer. rp_member_orders() then has it. */
 void rp_member_offer_idle(rp_member *member);
+
+/* A phase that is left open ends with the next step. */
+void rp_member_count_phases(rp_member *member, int change);
 
 /* Fails the run, saying that this rank did `overrun`, unless called again within the time. 0 is no
  * limit. */

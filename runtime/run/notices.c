@@ -16,6 +16,7 @@ typedef struct {
 } caught_signal;
 
 static _Atomic pid_t owner; /* the process whose run is open */
+static rp_orders *_Atomic run_orders;
 static atomic_int wake_fd = -1;
 static atomic_int posters;
 static atomic_uint waiting;
@@ -30,6 +31,9 @@ void rp_notices_post(uint32_t reasons)
 {
     int number = errno;
     posters++;
+    rp_orders *orders = run_orders;
+    if (orders && reasons & RP_STOP_REASONS)
+        rp_orders_notice_stop(orders);
     stops |= reasons & RP_STOP_REASONS;
     waiting |= reasons;
     eventfd_write(wake_fd, 1);
@@ -82,6 +86,7 @@ static void forget_in_child(void)
 {
     pthread_mutex_init(&handlers_lock, NULL);
     rp_notices_stand_down();
+    run_orders = NULL;
     wake_fd = -1;
     posters = 0;
     owner = 0;
@@ -92,7 +97,7 @@ static void watch_forks(void)
     pthread_atfork(NULL, NULL, forget_in_child);
 }
 
-reprieve_status rp_notices_open(void)
+reprieve_status rp_notices_open(rp_orders *orders)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
@@ -106,6 +111,7 @@ reprieve_status rp_notices_open(void)
         owner = 0;
         return rp_fail_errno("cannot prepare for signals");
     }
+    run_orders = orders;
     catch_signal(&term, SIGTERM);
     return REPRIEVE_OK;
 }
@@ -147,8 +153,9 @@ void rp_notices_pass_on_term(void)
 void rp_notices_close(void)
 {
     rp_notices_stand_down();
+    run_orders = NULL;
     int fd = atomic_exchange(&wake_fd, -1);
-    while (posters) /* a handler on another thread may be about to write to it */
+    while (posters) /* a handler on another thread may be about to use either */
         sched_yield();
     rp_uninherited_close(fd);
     owner = 0;

@@ -3,10 +3,11 @@
 #ifndef RP_NOTICES_H
 #define RP_NOTICES_H
 
-#include "base/error.h"
+#include "coordinator/orders.h"
 
-/* Starts to catch SIGTERM. Fails if a run is open already. */
-reprieve_status rp_notices_open(void);
+/* Starts to catch SIGTERM. Fails if a run is open already. Until the close, `orders` hears of a
+ * stop at once. */
+reprieve_status rp_notices_open(rp_orders *orders);
 
 /* Catches the signal that means "save and requeue", unless the program has a use for it. */
 void rp_notices_catch(int requeue_signal);

@@ -50,12 +50,15 @@ static reprieve_status connect_to_coordinator(reprieve_run *run)
     rp_channel *channel = NULL;
     reprieve_status status;
     if (launch->rank > 0) {
-        status = rp_rendezvous_join(launch, &join, term_is_overdue, &channel, &run->epoch);
+        status =
+            rp_rendezvous_join(launch, &join, term_is_overdue, &channel, &run->route, &run->epoch);
     } else if (!(status = rp_host_start(&run->host, launch, term_is_overdue))) {
         run->epoch = rp_host_epoch(run->host);
+        run->route = (rp_route){*rp_host_address(run->host), .same_node = true};
         status = rp_host_join(run->host, &join, &channel);
     }
-    rp_member_attach(&run->member, channel);
+    if (channel)
+        rp_member_attach(&run->member, channel, &run->route, launch->rank);
     return status;
 }
 
@@ -90,6 +93,8 @@ static reprieve_status join_the_others(reprieve_run *run)
     reprieve_status status;
     if ((status = connect_to_coordinator(run)) || (status = await_welcome(run, &welcome)))
         return status;
+    if (run->host)
+        run->route.address = *rp_host_address(run->host);
     run->ranks_on_node = welcome.count;
     run->every_steps = welcome.step;
     run->may_resume = welcome.size;
@@ -120,9 +125,9 @@ static void destroy(reprieve_run *run, const char *failure)
     rp_gpu_free(run->gpu);
     open_run = NULL;
     free(run->hooks);
-    free(run);
     rp_notices_pass_on_term();
     rp_notices_close();
+    free(run);
     rp_adopt(&error);
 }
 
@@ -137,7 +142,7 @@ reprieve_status reprieve_open(reprieve_run **opened, const char *directory,
     if (sodium_init() < 0)
         return rp_fail(REPRIEVE_ERR_SYSTEM, "cannot initialise libsodium");
     reprieve_run *run = calloc(1, sizeof *run);
-    reprieve_status status = run ? rp_notices_open() : rp_fail_memory();
+    reprieve_status status = run ? rp_notices_open(&run->member.orders) : rp_fail_memory();
     if (status) {
         free(run);
         return status;

@@ -109,25 +109,27 @@ static reprieve_status check_refusal(const rp_launch *launch, uint64_t epoch)
 
 /* `tried` is set if there was an address to try. */
 static rp_channel *try_address(const rp_launch *launch, uint64_t epoch, const rp_message *join,
-                               bool *tried)
+                               rp_route *route, bool *tried)
 {
     json_t *content = get(launch, epoch, "address");
     const char *place = json_string_value(json_object_get(content, "place"));
-    rp_address address;
     rp_channel *channel = NULL;
-    *tried = place && rp_address_from_json(content, &address);
+    *tried = place && rp_address_from_json(content, &route->address);
     if (*tried) {
-        bool same_node = !strcmp(place, digest_of(launch->place).text);
-        if (!same_node && !address.port && !exists(launch, epoch, KNOCK))
+        route->same_node = !strcmp(place, digest_of(launch->place).text);
+        if (!route->same_node && !route->address.port && !exists(launch, epoch, KNOCK))
             put(launch, epoch, KNOCK, json_true());
-        channel = rp_address_dial(&address, same_node, join);
+        channel = rp_address_dial(&route->address, route->same_node, join);
     }
+    if (channel)
+        rp_address_narrow(&route->address, channel);
     json_decref(content);
     return channel;
 }
 
 reprieve_status rp_rendezvous_join(const rp_launch *launch, const rp_message *join,
-                                   bool (*give_up)(void), rp_channel **channel, uint64_t *epoch)
+                                   bool (*give_up)(void), rp_channel **channel, rp_route *route,
+                                   uint64_t *epoch)
 {
     int64_t patience_ms = rp_join_patience_ms(&launch->settings);
     bool tried = false;
@@ -135,7 +137,7 @@ reprieve_status rp_rendezvous_join(const rp_launch *launch, const rp_message *jo
     for (int64_t deadline_ms = rp_now_ms() + patience_ms; rp_now_ms() < deadline_ms;) {
         *epoch = rp_epoch_newest(launch->directory);
         if (*epoch && rp_epoch_is_held(launch->directory, *epoch)) {
-            if ((*channel = try_address(launch, *epoch, join, &tried)))
+            if ((*channel = try_address(launch, *epoch, join, route, &tried)))
                 return REPRIEVE_OK;
             reprieve_status status = check_refusal(launch, *epoch);
             if (status)

@@ -18,6 +18,7 @@ void rp_rendezvous_refuse(const rp_launch *launch);
 /* The other ranks' side: sends `join` to their launch's coordinator, once it is there. Gives up
  * with REPRIEVE_STOPPED when `give_up` says so. */
 reprieve_status rp_rendezvous_join(const rp_launch *launch, const rp_message *join,
-                                   bool (*give_up)(void), rp_channel **channel, uint64_t *epoch);
+                                   bool (*give_up)(void), rp_channel **channel, rp_route *route,
+                                   uint64_t *epoch);
 
 #endif

@@ -78,7 +78,7 @@ reprieve_status reprieve_request_stop(reprieve_run *run)
 
 bool reprieve_stop_pending(const reprieve_run *run)
 {
-    return run && (run->member.stop_ordered || rp_notices_stops());
+    return run && rp_orders_stop_pending(&run->member.orders);
 }
 
 uint64_t reprieve_completed(const reprieve_run *run)

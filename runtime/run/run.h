@@ -43,6 +43,7 @@ struct reprieve_run {
     uint64_t epoch;
     uint32_t ranks_on_node;
     uint64_t every_steps; /* 0 unless the period is in steps */
+    rp_route route;       /* to the coordinator */
     rp_host *host;        /* rank 0 only */
     rp_member member;
 

@@ -168,8 +168,10 @@ reprieve_status reprieve_phase(reprieve_run *run, const char *name, const char *
                          call, timeout);
     if (!status && save && run->saved_step != reprieve_completed(run))
         status = rp_begin_save(run, RP_PHASE, NULL);
-    if (!status)
+    if (!status) {
+        rp_member_count_phases(&run->member, 1);
         rp_vote_count_phases(run, 1);
+    }
     /* With no limit of its own, it stays under that of a phase around it. */
     if (status || !timeout)
         return status;
@@ -184,6 +186,7 @@ void reprieve_end_phase(reprieve_run *run)
     if (!run || run->stage == RP_FORKED)
         return;
     rp_member_limit_phase(&run->member, 0, "");
+    rp_member_count_phases(&run->member, -1);
     rp_vote_count_phases(run, -1);
 }
 
@@ -193,5 +196,6 @@ reprieve_status reprieve_finish(reprieve_run *run)
     if (status || run->finished || (status = rp_end_last_step(run)))
         return status;
     run->finished = true;
+    run->member.loop_ended_at = reprieve_completed(run);
     return (status = rp_begin_save(run, RP_FINISH, NULL)) ? status : rp_await_saves(run);
 }

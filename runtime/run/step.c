@@ -41,7 +41,7 @@ __attribute__((noinline)) static reprieve_status attend(reprieve_run *run, uint6
 static inline reprieve_status end_step(reprieve_run *run)
 {
     run->in_step = false;
-    uint64_t word = atomic_fetch_add(&run->member.word, RP_ONE_STEP) + RP_ONE_STEP;
+    uint64_t word = atomic_fetch_add(&run->member.orders.word, RP_ONE_STEP) + RP_ONE_STEP;
     uint64_t step = word / RP_ONE_STEP;
     return word & RP_ATTENTION || step >= run->duty_at ? attend(run, step) : REPRIEVE_OK;
 }
@@ -63,7 +63,8 @@ reprieve_status reprieve_next(reprieve_run *run, uint64_t total, uint64_t *step)
 {
     if (!run || run->stage != RP_RUNNING)
         return rp_require(run, RP_RUNNING, "next");
-    run->total = total;
+    if (total != run->total)
+        run->member.heading_for = run->total = total;
     reprieve_status status = run->in_step ? end_step(run) : REPRIEVE_OK;
     if (status)
         return status;
@@ -76,6 +77,7 @@ reprieve_status reprieve_next(reprieve_run *run, uint64_t total, uint64_t *step)
         return REPRIEVE_OK;
     }
     /* What follows the loop may take long, and has no steps at which a stop could save. */
+    run->member.loop_ended_at = completed;
     if (run->saved_step != completed)
         status = rp_begin_save(run, RP_CLOSE, NULL);
     return status ? status : REPRIEVE_FINISHED;

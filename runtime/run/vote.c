@@ -20,7 +20,7 @@ static reprieve_status on_waiting(void *context)
 {
     reprieve_run *run = context;
     /* Only the coordinator knows whether a rank that it waits for has closed the run. */
-    rp_member_send(&run->member, &(rp_message){.kind = RP_PONG, .step = reprieve_completed(run)});
+    rp_member_report_step(&run->member);
     rp_message over = rp_member_await(&run->member, RP_OVER, RP_OVER, 0);
     bool can_end = over.status >= 0 && over.step >= reprieve_completed(run);
     return over.kind == RP_OVER && !can_end ? REPRIEVE_ERR_PEER : REPRIEVE_OK;

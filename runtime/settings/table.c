@@ -137,7 +137,7 @@ const rp_setting_row rp_setting_table[RP_SETTING_COUNT] = {
                            only_among},
     [RP_SET_MAX_RESTARTS] = {"max-restarts", "COUNT", "100", "how often one job may be requeued",
                              "a number from 0 up", parse_count, at_most},
-    [RP_SET_HANG] = {"hang", "DURATION", "auto", "how long to wait for a rank that is missing",
+    [RP_SET_HANG] = {"hang", "DURATION", "auto", "how long a rank may be silent or end no step",
                      "auto, off or a duration such as 10m", parse_hang, NULL},
     [RP_SET_MEMORY] = {"memory", "SIZE", "auto", "memory per rank for saving in the background",
                        "auto, 0 or a size with its unit, such as 512M or 4G", parse_memory, NULL},

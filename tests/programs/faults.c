@@ -1,6 +1,7 @@
 /* Injected faults, for LD_PRELOAD. Only paths under FAULT_DIR are affected, which must be absolute
  * and free of links. A "change" is a call that creates, writes, sizes, syncs, renames, links or
- * removes. Each process counts its own changes, from 1.
+ * removes. Each process counts its own changes, from 1. The status file is left out, because it is
+ * written on a timer, and would move the count.
  *
  *   FAULT_KILL_AT=n             SIGKILL just before the nth change
  *   FAULT_FAIL_AT=n             the nth change fails, with FAULT_ERRNO (a number; default ENOSPC)
@@ -56,6 +57,8 @@ static bool is_affected(const char *path, const char *folder)
 {
     size_t length = strlen(folder);
     if (strncmp(path, folder, length) != 0 || (path[length] && path[length] != '/'))
+        return false;
+    if (strstr(path, "/status.json"))
         return false;
     char shard[64];
     snprintf(shard, sizeof shard, "*/rank-%05ld.safetensors", setting("FAULT_RANK", 0));

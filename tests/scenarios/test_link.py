@@ -72,12 +72,14 @@ def test_a_run_on_one_node_does_not_touch_the_network(training):
     assert not network_sockets(launch.ranks[0].pid)
 
 
-def test_nothing_listens_once_all_ranks_have_joined(training, waiting):
+def test_a_latecomer_that_claims_a_rank_does_not_disturb_the_run(training, waiting):
     launch, _ = waiting
     training.start(ranks=3, only=[2], env=own_node, into=launch)
     training.await_steps()
-    established = "01"
-    assert [row[3] for row in network_sockets(launch.ranks[0].pid)] == [established] * 2
+    training.run("--set", "hang=1s", ranks=3, only=[2], env=own_node, expect=1)
+    training.await_steps(3)
+    launch.signal(2, signal.SIGTERM)
+    assert launch.wait() == [STOPPED] * 3
 
 
 @pytest.mark.parametrize(

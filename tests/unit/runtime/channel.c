@@ -57,8 +57,8 @@ static size_t frame_of(const rp_message *sent)
 START_TEST(the_longest_message_arrives_whole_a_byte_at_a_time)
 {
     shake_hands(1);
-    static rp_message sent = {RP_WRITTEN, REPRIEVE_ERR_PEER, 1, 2, 3, 4, UINT64_MAX, -6, 7, 8, 10,
-                              ""};
+    static rp_message sent = {
+        RP_WRITTEN, REPRIEVE_ERR_PEER, 1, 2, 3, 4, UINT64_MAX, -6, 7, 8, 10, 11, ""};
     memset(sent.text, 'x', sizeof sent.text - 1);
     size_t size = frame_of(&sent);
     for (size_t i = 0; i < size; i++)

@@ -1,106 +1,5 @@
 /* Each test is a trace: what ranks say, and when, against what the coordinator then does. */
-#include "coordinator/coordinator.h"
-
-#include <inttypes.h>
-#include <stdlib.h>
-
-#include "base/clock.h"
-#include "base/reason.h"
-#include "base/text.h"
-#include "suite.h"
-
-#define RANKS 2
-
-static rp_coordinator *coordinator;
-static rp_shard shards[RANKS];
-static rp_commit commits[3];
-static rp_catalog catalog = {commits, 0};
-static char trace[1024];
-static rp_message last_sent;
-
-static void note_sent(void *context, uint32_t rank, const rp_message *message)
-{
-    static const char *const names[RP_KIND_COUNT] = {
-        [RP_WELCOME] = "welcome", [RP_OFFER] = "offer",     [RP_RESTORED] = "restored",
-        [RP_ASK] = "ask",         [RP_ORDER] = "order",     [RP_PING] = "ping",
-        [RP_SAVED] = "saved",     [RP_OVER] = "over",       [RP_ALL_HALTED] = "all-halted",
-        [RP_GO_ON] = "go-on",     [RP_PROPOSE] = "propose", [RP_EXCUSE] = "excuse"};
-    (void)context;
-    last_sent = *message;
-    RP_APPEND(trace, " %s%s>%u", names[message->kind], message->status < 0 ? "!" : "", rank);
-}
-
-static void note_chore(void *context, const rp_chore *chore)
-{
-    (void)context;
-    if (chore->kind == RP_CHORE_COMMIT)
-        RP_APPEND(trace, " commit:%" PRIu64, chore->about.step);
-    if (chore->kind == RP_CHORE_SET_ASIDE)
-        RP_APPEND(trace, " aside:%s", chore->about.text);
-    free(chore->shards);
-}
-
-#define expect(actions)                              \
-    do {                                             \
-        ck_assert_str_eq(trace + !!*trace, actions); \
-        *trace = '\0';                               \
-    } while (0)
-#define say(rank, ...) rp_coordinator_receive(coordinator, rank, &(rp_message){.kind = __VA_ARGS__})
-#define at(ms) rp_coordinator_tick(coordinator, ms)
-
-static void add_commit(const char *name, uint64_t step)
-{
-    rp_commit *commit = &commits[catalog.count++];
-    *commit = (rp_commit){.manifest = {.step = step, .ranks = RANKS, .shards = shards}};
-    RP_COPY(commit->name, name);
-}
-
-static void create(const char *setting)
-{
-    rp_coordinator_setup setup = {
-        .ranks = RANKS, .catalog = &catalog, .send = note_sent, .assign = note_chore};
-    rp_settings_init(&setup.settings);
-    assert_ok(rp_settings_assign(&setup.settings, setting, RP_FROM_SITE));
-    coordinator = rp_coordinator_new(&setup);
-}
-
-static void gather(const char *setting)
-{
-    create(setting);
-    for (uint32_t rank = 0; rank < RANKS; rank++)
-        say(rank, RP_JOIN, .count = RANKS);
-    *trace = '\0';
-}
-
-static void start(const char *setting)
-{
-    gather(setting);
-    for (uint32_t rank = 0; rank < RANKS; rank++)
-        say(rank, RP_READY);
-    *trace = '\0';
-}
-
-static void finish(void)
-{
-    rp_coordinator_free(coordinator);
-}
-
-static void agree_at(uint64_t step)
-{
-    for (uint32_t rank = 0; rank < RANKS; rank++)
-        say(rank, RP_POSITION, .step = step - 1);
-}
-
-static void save_on_all(uint64_t step, uint32_t reasons, int64_t held_ms)
-{
-    for (uint32_t rank = 0; rank < RANKS; rank++) {
-        say(rank, RP_BEGIN, .step = step, .reasons = reasons);
-        say(rank, RP_HELD, .ms = held_ms);
-        say(rank, RP_WRITTEN, .step = step);
-    }
-    rp_coordinator_committed(coordinator, &(rp_message){.step = step});
-    *trace = '\0';
-}
+#include "trace.h"
 
 START_TEST(all_act_one_step_past_the_furthest_rank)
 {
@@ -160,7 +59,7 @@ START_TEST(a_late_rank_is_blamed_only_while_another_waits)
     say(0, RP_BEGIN, .step = 3, .reasons = RP_CALL);
     say(0, RP_WRITTEN, .step = 3);
     at(5 * RP_HOUR_MS);
-    expect("ping>1");
+    expect("");
     say(0, RP_WAITING);
     at(5 * RP_HOUR_MS + 29 * RP_MINUTE_MS);
     expect("");

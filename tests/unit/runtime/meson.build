@@ -1,5 +1,9 @@
-foreach name : ['channel', 'coordinator', 'settings', 'wire']
+foreach name : ['channel', 'settings', 'wire']
   unit_suites += {name: {'sources': files(name + '.c'), 'dependencies': runtime}}
+endforeach
+
+foreach name : ['coordinator', 'watch']
+  unit_suites += {name: {'sources': files(name + '.c', 'trace.c'), 'dependencies': runtime}}
 endforeach
 
 foreach name : ['fetch', 'hooks', 'interface', 'shared']
