@@ -4,6 +4,7 @@
 #define RP_EXIT_USAGE 2
 
 /* Each takes the arguments from its own name on, and gives the exit code. */
+int rp_status_main(int argc, char **argv);
 int rp_save_main(int argc, char **argv);
 int rp_stop_main(int argc, char **argv);
 int rp_ls_main(int argc, char **argv);

@@ -12,6 +12,7 @@ static const struct {
     const char *summary; /* NULL for one that people do not type */
 } commands[] = {
     {"run", rp_run_main, "run a program under a warden, where the Slurm plugin is missing"},
+    {"status", rp_status_main, "show how a running job is doing"},
     {"save", rp_save_main, "have a running job save, and train on"},
     {"stop", rp_stop_main, "have a running job save and exit, with no requeue"},
     {"ls", rp_ls_main, "list a run's checkpoints"},

@@ -47,8 +47,9 @@ static reprieve_status stop_if_all_are_idle(reprieve_run *run)
 
 static reprieve_status give_way_to_stop(fetch *job)
 {
-    if (job->run)
-        job->run->member.fetch_waited_ms = rp_now_ms();
+    if (!job->run)
+        return REPRIEVE_WAITING;
+    job->run->member.fetch_waited_ms = rp_now_ms(); /* for heartbeats */
     if (!reprieve_stop_pending(job->run))
         return REPRIEVE_WAITING;
     if (!job->stop_seen_ms)

@@ -1,9 +1,12 @@
 #include "run/status.h"
 
 #include <stdio.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "store/files.h"
+
+#define FINISH_MAX_MS (10.0 * 365 * 24 * RP_HOUR_MS)
 
 static rp_path path_of(const char *directory, uint64_t epoch, const char *name)
 {
@@ -21,7 +24,45 @@ void rp_status_write(const char *directory, uint64_t epoch, json_t *status)
         unlink(draft.text);
 }
 
-json_t *rp_status_read(const char *directory, uint64_t epoch)
+static void count_down(json_t *status, const char *key, int64_t by_ms)
 {
-    return json_load_file(path_of(directory, epoch, "status.json").text, 0, NULL);
+    json_t *left = json_object_get(status, key);
+    json_int_t left_ms = json_integer_value(left);
+    json_integer_set(left, left_ms > by_ms ? left_ms - by_ms : 0);
+}
+
+static void estimate_finish(json_t *status)
+{
+    json_int_t step;
+    json_int_t total;
+    double speed;
+    if (json_unpack(status, "{sIsIsf}", "step", &step, "total_steps", &total, "steps_per_second",
+                    &speed))
+        return;
+    double left_ms = ((double)total - (double)step) / speed * RP_SECOND_MS;
+    if (left_ms > 0 && left_ms < FINISH_MAX_MS)
+        json_object_set_new(status, "finish_in_ms", json_integer((json_int_t)left_ms));
+}
+
+json_t *rp_status_read(const char *directory)
+{
+    uint64_t epoch = rp_epoch_newest(directory);
+    if (!epoch || !rp_epoch_is_held(directory, epoch))
+        return json_pack("{ss}", "state", "not running");
+    json_t *status = json_load_file(path_of(directory, epoch, "status.json").text, 0, NULL);
+    json_int_t time_ms;
+    const char *state;
+    if (json_unpack(status, "{sIss}", "time_ms", &time_ms, "state", &state) || time_ms < 0) {
+        json_decref(status);
+        return json_pack("{ss}", "state", "joining");
+    }
+    int64_t age_ms = MAX(rp_wall_ms() - time_ms, 0);
+    estimate_finish(status);
+    const char *const countdowns[] = {"finish_in_ms", "next_save_in_ms", "stop_in_ms",
+                                      "time_left_ms"};
+    for (size_t i = 0; i < RP_COUNT(countdowns); i++)
+        count_down(status, countdowns[i], age_ms);
+    if (age_ms >= RP_OWNER_STALE_MS)
+        json_object_set_new(status, "state", json_string("silent"));
+    return status;
 }

@@ -9,7 +9,8 @@
 /* Adds the time. A failure costs only a stale status. */
 void rp_status_write(const char *directory, uint64_t epoch, json_t *status);
 
-/* NULL if that epoch's run has left none. */
-json_t *rp_status_read(const char *directory, uint64_t epoch);
+/* The newest run's report, brought up to date as far as the clock alone can. With no run, it has
+ * only a state. NULL if memory is short. */
+json_t *rp_status_read(const char *directory);
 
 #endif

@@ -1,5 +1,5 @@
 # Any compiler replays the seeds. contrib/fuzz builds the fuzzers themselves, with clang.
-foreach name : ['header', 'manifest']
+foreach name : ['header', 'link', 'manifest']
   sources = files(name + '.c', 'target.c')
   seeds = declare_dependency(
     compile_args: '-DSEEDS="@0@"'.format(meson.current_source_dir() / 'seeds' / name),

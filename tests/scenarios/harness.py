@@ -61,6 +61,11 @@ def reprieve(*arguments):
     )
 
 
+def status(training):
+    """What `reprieve status` says, or nothing while the directory is not there."""
+    return json.loads(reprieve("status", "--json", training.directory).stdout or "{}")
+
+
 class Launch:
     """The ranks of one start of the trainer, without Slurm."""
 

@@ -1,0 +1,69 @@
+"""`reprieve status`."""
+
+import json
+import signal
+
+import pytest
+from harness import STOPPED, reprieve, status, wait_for
+
+pytestmark = pytest.mark.sanitized
+
+
+def test_a_live_run_shows_its_progress_its_saves_and_who_is_behind(training):
+    stuck = ("--at", f"mid:400@1=hold:{training.gate()}")
+    options = ("--steps", 100_000, "--set", "every=300steps", *stuck)
+    training.start(*options, ranks=3, env=lambda rank: {"SLURMD_NODENAME": "n\x1b[2J"})
+
+    def settled():
+        now = status(training)
+        steps = [rank["step"] for rank in now.get("slowest", [])]
+        return steps == [399, 400, 400] and now["last_commit"] and not now["saving"] and now
+
+    now = wait_for(settled, "the status")
+    assert (now["state"], now["ranks"], now["step"]) == ("training", 3, 400)
+    assert (now["total_steps"], now["next_save_step"]) == (100_000, 600)
+    assert (now["last_commit"]["step"], now["slowest"][0]["rank"]) == (300, 1)
+    assert 0 < now["steps_per_second"] < 400  # a step sleeps for 5 ms
+    assert now["finish_in_ms"] > 200_000
+
+    shown = reprieve("status", training.directory).stdout
+    for line in ("400 of 100000", "step-000000300", "at step 600", "slowest     rank 1 on n"):
+        assert line in shown
+    assert "\x1b" not in shown
+
+
+def test_ranks_that_are_missing_show(training):
+    training.start(ranks=3, only=[0, 1])
+    wait_for(lambda: status(training).get("joined") == 2, "two ranks")
+    assert "joining, 2 of 3 ranks" in reprieve("status", training.directory).stdout
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_run_that_has_ended_is_not_shown_as_running(training, ending):
+    launch = training.start("--set", "every=1h")
+    assert wait_for(lambda: status(training).get("next_save_in_ms"), "the status") > 3_000_000
+    launch.signal(0, ending)
+    is_saved = launch.wait() == [STOPPED]
+    now = status(training)
+    assert (now["state"], bool(now["last_commit"])) == ("not running", is_saved)
+    assert is_saved == (ending == signal.SIGTERM)
+
+
+def test_a_run_that_has_stopped_reporting_is_shown_as_silent(training):
+    launch = training.start()
+    wait_for(lambda: status(training).get("step"), "the status")
+    launch.signal(0, signal.SIGSTOP)
+    (path,) = training.directory.glob(".reprieve/*/status.json")
+
+    def aged():
+        old = json.loads(path.read_text())
+        path.write_text(json.dumps(old | {"time_ms": old["time_ms"] - 60_000}))
+        return status(training)["state"] == "silent"
+
+    wait_for(aged, "the silence")
+
+
+def test_a_directory_that_is_not_there_is_named(tmp_path):
+    done = reprieve("status", tmp_path / "nowhere")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "nowhere" in done.stderr
