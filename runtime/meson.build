@@ -14,6 +14,7 @@ base = declare_dependency(
     'base/error.c',
     'base/job.c',
     'base/log.c',
+    'base/process.c',
     'base/reason.c',
     'base/socket.c',
     'base/text.c',
@@ -30,7 +31,12 @@ base = declare_dependency(
 )
 
 journal = declare_dependency(
-  link_with: static_library('journal', 'journal/journal.c', dependencies: [base, jansson]),
+  link_with: static_library(
+    'journal',
+    'journal/journal.c',
+    'journal/reader.c',
+    dependencies: [base, jansson],
+  ),
   dependencies: [base, jansson],
 )
 

@@ -3,7 +3,6 @@
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <stdnoreturn.h>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -22,6 +21,7 @@ static const struct {
     {'a', "all", NULL, "also Reprieve's own tensors, reprieve.*"},
     {'f', "force", NULL, "replace the file if it exists"},
     {'j', "json", NULL, "print JSON"},
+    {'H', "html", NULL, "print one page with a timeline, which needs no other file"},
 };
 
 static noreturn void print_help(const char *command, const rp_syntax *syntax)
@@ -39,7 +39,7 @@ static noreturn void print_help(const char *command, const rp_syntax *syntax)
     exit(EXIT_SUCCESS);
 }
 
-static noreturn void refuse(const char *command, const char *problem, const char *word)
+noreturn void rp_refuse(const char *command, const char *problem, const char *word)
 {
     rp_log("%s: %s%.200s; see \"reprieve %s --help\"", command, problem, word, command);
     exit(RP_EXIT_USAGE);
@@ -49,16 +49,16 @@ static int64_t number_in(const char *command, const char *text, int64_t most)
 {
     int64_t number;
     if (!rp_parse_count(text, &number) || number > most)
-        refuse(command, "not a step or a rank: ", text);
+        rp_refuse(command, "not a step or a rank: ", text);
     return number;
 }
 
 static void take_option(rp_arguments *given, int letter, char **argv)
 {
     if ((letter == 't' || letter == 'o') && !*optarg)
-        refuse(argv[0], "an empty value for ", letter == 't' ? "--tag" : "--only");
+        rp_refuse(argv[0], "an empty value for ", letter == 't' ? "--tag" : "--only");
     if (letter == 'o' && given->selection.only)
-        refuse(argv[0], "one file holds one --only, so not also ", optarg);
+        rp_refuse(argv[0], "one file holds one --only, so not also ", optarg);
     switch (letter) {
     case 's':
         given->choice.step = number_in(argv[0], optarg, INT64_MAX - 1);
@@ -81,12 +81,15 @@ static void take_option(rp_arguments *given, int letter, char **argv)
     case 'j':
         given->json = true;
         break;
+    case 'H':
+        given->html = true;
+        break;
     case ':':
-        refuse(argv[0], "give a value for ", argv[optind - 1]);
+        rp_refuse(argv[0], "give a value for ", argv[optind - 1]);
     default:
-        refuse(argv[0], "no such option: ",
-               optopt && !rp_after(argv[optind - 1], "--") ? (char[]){'-', (char)optopt, '\0'}
-                                                           : argv[optind - 1]);
+        rp_refuse(argv[0], "no such option: ",
+                  optopt && !rp_after(argv[optind - 1], "--") ? (char[]){'-', (char)optopt, '\0'}
+                                                              : argv[optind - 1]);
     }
 }
 
@@ -106,8 +109,10 @@ rp_arguments rp_parse_arguments(int argc, char **argv, const rp_syntax *syntax)
         take_option(&given, letter, argv);
     }
     if (argc - optind != (strchr(syntax->operands, ' ') ? 2 : 1))
-        refuse(argv[0], "give ", syntax->operands);
-    given.directory = argv[optind];
+        rp_refuse(argv[0], "give ", syntax->operands);
+    if (given.json && given.html)
+        rp_refuse(argv[0], "give --json or --html, not both", "");
+    given.directory = reprieve_locate(argv[optind]);
     given.output = argv[optind + 1];
     return given;
 }

@@ -2,6 +2,8 @@
 #ifndef RP_ARGUMENTS_H
 #define RP_ARGUMENTS_H
 
+#include <stdnoreturn.h>
+
 #include "store/choice.h"
 #include "store/merge.h"
 
@@ -18,9 +20,13 @@ typedef struct {
     rp_selection selection;
     bool force;
     bool json;
+    bool html;
 } rp_arguments;
 
 /* Exits after --help or a mistake. */
 rp_arguments rp_parse_arguments(int argc, char **argv, const rp_syntax *syntax);
+
+/* For any command: names the mistake, and exits. */
+noreturn void rp_refuse(const char *command, const char *problem, const char *word);
 
 #endif

@@ -8,6 +8,7 @@
 #include "command/command.h"
 #include "run/requests.h"
 #include "settings/quantity.h"
+#include "store/redirect.h"
 
 static int request(int argc, char **argv, uint32_t reason, const char *purpose)
 {
@@ -34,7 +35,7 @@ static int request(int argc, char **argv, uint32_t reason, const char *purpose)
         return RP_EXIT_USAGE;
     }
     char answer[RP_ANSWER_MAX];
-    if (rp_request(argv[optind], reason, timeout_ms, answer)) {
+    if (rp_request(rp_redirect(argv[optind]).text, reason, timeout_ms, answer)) {
         rp_log("%s", rp_error());
         return EXIT_FAILURE;
     }

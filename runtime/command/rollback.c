@@ -9,6 +9,7 @@
 #include "command/display.h"
 #include "journal/journal.h"
 #include "run/clerk.h"
+#include "store/redirect.h"
 
 static const rp_syntax syntax = {
     "stj", "DIRECTORY",
@@ -49,13 +50,14 @@ static void print_outcome(const rp_rollback *result)
 int rp_rollback_main(int argc, char **argv)
 {
     rp_arguments given = rp_parse_arguments(argc, argv, &syntax);
+    rp_path directory = rp_redirect(given.directory);
     rp_job job = rp_job_from_environment();
     rp_rollback result;
     reprieve_status status =
-        rp_roll_back(given.directory, given.choice, &job, rp_progress_line("checking"), &result);
+        rp_roll_back(directory.text, given.choice, &job, rp_progress_line("checking"), &result);
     rp_clear_progress();
     if (!status && !result.repeated)
-        record(given.directory, &result);
+        record(directory.text, &result);
     if (!status && given.json)
         rp_print_json(describe(&result));
     else if (!status)

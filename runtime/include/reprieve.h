@@ -235,6 +235,10 @@ reprieve_status reprieve_load(const char *directory, int64_t step, const char *t
 /* Gives a JSON array that describes the checkpoints, newest first. The caller frees it. */
 reprieve_status reprieve_list(const char *directory, char **json);
 
+/* Where a run directory, or a checkpoint in it, really is. That is `path`, except under `reprieve
+ * drill` for a directory that the program opens as its run. Valid until this thread's next call. */
+const char *reprieve_locate(const char *path);
+
 /* The rest is for readers. `rank` says whose own tensors are meant; shared ones need none. */
 uint64_t reprieve_checkpoint_step(const reprieve_checkpoint *checkpoint);
 uint32_t reprieve_checkpoint_world_size(const reprieve_checkpoint *checkpoint);

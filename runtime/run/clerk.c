@@ -129,6 +129,7 @@ static void settle(rp_clerk *clerk, const rp_chore *chore)
         json_object_set_new(fields, "name", json_string(saved->text));
         json_object_set_new(fields, "took_ms", json_integer(chore->took_ms));
         json_object_set_new(fields, "held_ms", json_integer(chore->held_ms));
+        json_object_set_new(fields, "tagged", json_boolean(rp_is_tagged(saved->serial)));
         if (saved->reasons & (RP_STOP_REASONS | RP_REQUEST))
             rp_journal_announce(clerk->journal, "save", fields, "%s", line);
         else
@@ -269,6 +270,8 @@ static void record_open(rp_clerk *clerk)
     if (folder >= 0)
         close(folder);
     json_t *fields = job_fields(&launch->job);
+    json_object_set_new(fields, "epoch",
+                        json_integer((json_int_t)rp_owner_epoch(clerk->setup.owner)));
     json_object_set_new(fields, "ranks", json_integer(launch->ranks));
     json_object_set_new(fields, "node", rp_json_text(launch->job.node));
     rp_journal_record(clerk->journal, "open", fields);

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "link/uninherited.h"
 #include "store/owner.h"
+#include "store/redirect.h"
 #include "wire/wire.h"
 
 typedef struct {
@@ -148,7 +149,7 @@ static reprieve_status prepare_directory(rp_launch *launch, const char *pattern)
 {
     char path[RP_DIRECTORY_MAX] = "";
     reprieve_status status = expand(path, pattern, &launch->job);
-    if (status)
+    if (status || (status = rp_redirect_run(path, sizeof path, &launch->settings)))
         return status;
     /* Through "/.", a plain file is refused for what it is. */
     char inside[PATH_MAX];
@@ -174,14 +175,17 @@ reprieve_status rp_launch_discover(rp_launch *launch, const char *directory,
         return status;
 
     rp_wire_message welcome;
-    *warden = rp_uninherited(rp_wire_find_warden(&launch->settings, &welcome));
+    /* A warden would requeue the job that a drill runs in. */
+    bool is_drill = *rp_drill_scratch().text;
+    if (!is_drill)
+        *warden = rp_uninherited(rp_wire_find_warden(&launch->settings, &welcome));
     launch->job = *warden < 0 ? rp_job_from_environment() : welcome.job;
     if (*warden >= 0)
         rp_settings_merge(&launch->settings, welcome.settings);
     find_place(launch);
     if ((status = find_rank(launch, given)))
         return status;
-    if (*warden < 0 && launch->job.id != RP_NONE && launch->rank == 0)
+    if (*warden < 0 && launch->job.id != RP_NONE && launch->rank == 0 && !is_drill)
         rp_log("this job has no warden, so nothing will requeue it; add \"#SBATCH --reprieve\", or "
                "start the program with \"reprieve run\"");
     return prepare_directory(launch, directory);

@@ -24,6 +24,7 @@ store = declare_dependency(
     'output.c',
     'owner.c',
     'parse.c',
+    'redirect.c',
     'rollback.c',
     'save.c',
     'shard.c',

@@ -217,6 +217,13 @@ static PyObject *py_list(PyObject *Py_UNUSED(module), PyObject *arguments)
     return result;
 }
 
+static PyObject *py_locate(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    const char *path;
+    return PyArg_ParseTuple(arguments, "y", &path) ? PyBytes_FromString(reprieve_locate(path))
+                                                   : NULL;
+}
+
 /* The first touch of small pages would take several times as long as the read. */
 static PyObject *py_prefer_huge_pages(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
@@ -238,6 +245,7 @@ PyMethodDef rp_py_tensor_functions[] = {
     {"describe", py_describe, METH_VARARGS, NULL},
     {"load", py_load, METH_VARARGS, NULL},
     {"list_json", py_list, METH_VARARGS, NULL},
+    {"locate", py_locate, METH_VARARGS, NULL},
     {"prefer_huge_pages", py_prefer_huge_pages, METH_VARARGS, NULL},
     {0},
 };

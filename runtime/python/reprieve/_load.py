@@ -33,7 +33,7 @@ class Checkpoint:
 def checkpoints(directory: str | os.PathLike[str]) -> list[Checkpoint]:
     """The checkpoints in a run directory, newest first."""
     found = []
-    folder = _arguments.directory(directory)
+    folder = _reprieve.locate(_arguments.directory(directory))
     if not os.path.lexists(folder):  # as before a run's first start
         return []
     for facts in json.loads(_reprieve.list_json(folder)):
@@ -79,5 +79,6 @@ def load(
         loaded.update(decoder.decode(whole))
         decoder.read()
 
-    _reprieve.load(_arguments.directory(directory), step, _arguments.tag(tag, "load"), read)
+    folder = _reprieve.locate(_arguments.directory(directory))
+    _reprieve.load(folder, step, _arguments.tag(tag, "load"), read)
     return loaded

@@ -30,12 +30,19 @@ def first_checkpoint(
     parts = os.fspath(directory).split("%%")
     if any(re.search("%[jAa]", part) for part in parts):
         raise UsageError("resume_from_checkpoint needs a run directory with no %j, %A or %a")
-    if os.path.isdir(path := "%".join(parts)) and checkpoints(path):
+    if checkpoints("%".join(parts)):
         return None
     if asked is not True:
         return os.fspath(asked)
     find_last: Any = trainer_utils.get_last_checkpoint
     return find_last(args.output_dir) if os.path.isdir(args.output_dir) else None
+
+
+def redirected_output(run: Run) -> dict[str, Any]:
+    """Under a drill, a stand-in that keeps Trainer from writing or rotating real checkpoints."""
+    if "REPRIEVE_DRILL" not in os.environ:
+        return {}
+    return {"_get_output_dir": lambda trial: str(run.directory / "output")}
 
 
 def step_of(checkpoint: str) -> int:

@@ -143,7 +143,7 @@ class _Training:
             "_run_epoch": self._run_epoch,
             "_maybe_log_save_evaluate": self._after_step_or_epoch,
             "_finalize_training": self._finalize,
-        }
+        } | files.redirected_output(run)
         self._own = {name: getattr(trainer, name) for name in stand_ins}
         with opened(run), replaced(trainer, **stand_ins), contextlib.ExitStack() as stack:
             self._generators = _generators.get()
