@@ -32,6 +32,7 @@ def text_of(path):
 class Cluster:
     def __init__(self, build, state, work, options):
         self.state, self.work = state, work
+        self.marked = {}  # job id: its partition's PreemptMode; see Job.completion
         self.process = subprocess.Popen(
             [PRIVATE_SLURM, "--build", build, "--state", state, *options]
             + ["--", "sh", "-c", "echo up; exec cat"],
@@ -77,7 +78,16 @@ class Cluster:
         """Takes every node from the jobs that run there, and gives them back at once."""
         nodes = len(re.findall("^NodeName=", text_of(self.state / "slurm.conf"), re.M))
         flags = ["--partition=urgent", "--exclusive", f"--nodes={nodes}", "--output=/dev/null"]
+        if self.ask("sinfo", "--version").split()[1] >= "24.05":
+            self.note_marks()
         self.ask("sbatch", "--no-requeue", *flags, "--wrap=true")
+
+    def note_marks(self):
+        for line in self.ask("squeue", "-h", "-t", "running", "-o", "%i %P").splitlines():
+            job_id, name = line.split()
+            partition = self.ask("scontrol", "show", "partition", name)
+            if "GraceTime=0 " not in partition:
+                self.marked[job_id] = re.search(r"PreemptMode=(\w+)", partition)[1]
 
     def controller_pid(self):
         return int((self.state / "slurmctld.pid").read_text())
@@ -104,7 +114,9 @@ class Job:
 
     @property
     def exit_code(self):
-        return os.waitstatus_to_exitcode(int(self.field("exit_code")))
+        record = self.cluster.ask("scontrol", "show", "job", self.id)
+        code, signal = map(int, re.search(r" ExitCode=(\d+):(\d+)", record).groups())
+        return code or -signal
 
     @property
     def output(self):
@@ -126,6 +138,18 @@ class Job:
         """Waits for the job's end, and gives its state and its count of restarts."""
         until(lambda: self.state in ENDED, "the job's end")
         return self.state, self.restarts
+
+    def completion(self, restarts):
+        """What end() gives for a job that succeeds after that many restarts.
+
+        From 24.05 Slurm marks a job at the start of a grace time, and a requeue leaves the mark
+        on. At its last exit the job is then treated as one that has just been preempted.
+        """
+        mode = self.cluster.marked.get(self.id)
+        if mode == "CANCEL":
+            assert self.exit_code == 0
+            return "PREEMPTED", restarts
+        return "COMPLETED", restarts + (mode == "REQUEUE")
 
     def signal(self, name, *flags):
         self.cluster.ask("scancel", f"--signal={name}", *flags, self.id)
@@ -173,7 +197,7 @@ class JobTraining(Training):
         job.await_restarts(restarts)
         self.await_run(restarts)
         self.finish()
-        assert job.end() == ("COMPLETED", restarts)
+        assert job.end() == job.completion(restarts)
         self.assert_exact(**how)
 
     def assert_saved(self):

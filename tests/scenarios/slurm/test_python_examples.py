@@ -97,10 +97,13 @@ def test_preempted_example_ends_as_an_unbroken_one(start_cluster, launcher, prog
     print("stopped at", steps[1:])
     assert steps == sorted(set(steps))
 
-    broken.allow(PREEMPTIONS, steps[-1] + 3)
+    state, restarts = broken.job.completion(PREEMPTIONS)
+    for start in range(PREEMPTIONS, restarts + 1):
+        broken.allow(start, steps[-1] + 3)
     unbroken = Example(cluster, "unbroken", launcher, program)
     unbroken.allow(0, steps[-1] + 3)
-    assert broken.job.end() == ("COMPLETED", PREEMPTIONS)
+    assert broken.job.end() == (state, restarts)
     assert unbroken.job.end() == ("COMPLETED", 0)
-    assert [start["step"] for start in broken.journal("start")] == steps
+    starts = steps + [steps[-1] + 3] * (restarts - PREEMPTIONS)
+    assert [start["step"] for start in broken.journal("start")] == starts
     assert filecmp.cmp(broken.weights, unbroken.weights, shallow=False)

@@ -96,7 +96,7 @@ def test_preemption_before_any_run_requeues_once(cluster):
     job = cluster.submit(script, "--reprieve", "-N2", "--partition=cancel")
     job.await_output("started", 2)
     cluster.preempt()
-    assert job.end() == ("COMPLETED", 1)
+    assert job.end() == job.completion(1)
     assert job.output.count("requeueing job") == 1
     assert "next line" not in job.output
 

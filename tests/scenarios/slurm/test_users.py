@@ -60,7 +60,7 @@ def test_an_ordinary_users_job_runs_nothing_as_root(start_cluster, training, wor
     cluster.preempt()
     training.await_run(1)
     training.finish()
-    assert job.end() == ("COMPLETED", 1)
+    assert job.end() == job.completion(1)
     assert {path.lstat().st_uid for path in training.directory.rglob("*")} == {user.pw_uid}
     training.assert_exact()
 

@@ -63,7 +63,7 @@ def test_a_trainer_in_a_container_is_requeued(cluster, training, work):
     cluster.preempt()
     training.await_events("restored", 2, detail="resumed")
     training.finish()
-    assert job.end() == ("COMPLETED", 1)
+    assert job.end() == job.completion(1)
     assert training.events("finished")[0].ranks == 2
     training.assert_exact()
 
