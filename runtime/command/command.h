@@ -12,6 +12,7 @@ int rp_verify_main(int argc, char **argv);
 int rp_export_main(int argc, char **argv);
 int rp_rollback_main(int argc, char **argv);
 int rp_report_main(int argc, char **argv);
+int rp_doctor_main(int argc, char **argv);
 int rp_drill_main(int argc, char **argv);
 
 #endif

@@ -20,6 +20,7 @@ static const struct {
     {"export", rp_export_main, "write one as a single safetensors file"},
     {"rollback", rp_rollback_main, "make the next run resume from an older one"},
     {"report", rp_report_main, "tell why each run ended, what it lost and where the time went"},
+    {"doctor", rp_doctor_main, "say what a job will and will not survive here"},
     {"drill", rp_drill_main, "interrupt a program, and see whether it resumes exactly"},
     {"warden", rp_warden_main, NULL},
 };
