@@ -129,6 +129,7 @@ static void on_join(rp_coordinator *coordinator, uint32_t rank, const rp_message
     if (rank < ranks) {
         coordinator->ranks[rank].presence = RP_PRESENT;
         RP_COPY(coordinator->ranks[rank].node, join->text);
+        rp_watch_ping(coordinator, rank); /* it says how long the rank is to bear silence */
     }
     if (rank >= ranks || join->count != ranks)
         rp_coordinator_fail(coordinator, REPRIEVE_ERR_USAGE,

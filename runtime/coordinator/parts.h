@@ -121,6 +121,8 @@ void rp_lose_rank(rp_coordinator *coordinator, uint32_t rank, const char *why);
 void rp_watch_begin(rp_coordinator *coordinator, uint64_t step);
 void rp_watch_step(rp_coordinator *coordinator, uint32_t rank, uint64_t step);
 void rp_watch_tick(rp_coordinator *coordinator);
+/* Unless it has yet to answer the last. */
+void rp_watch_ping(rp_coordinator *coordinator, uint32_t rank);
 int64_t rp_beat_period_ms(const rp_coordinator *coordinator);
 /* Whether it has missed a heartbeat. */
 bool rp_is_silent(const rp_coordinator *coordinator, const rp_rank *rank);

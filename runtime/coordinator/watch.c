@@ -214,20 +214,17 @@ static void judge_progress(rp_coordinator *coordinator, const survey *found)
         rp_announce(coordinator, "warning", rank->step, 0, "%s", text);
 }
 
-static void ping_all(rp_coordinator *coordinator)
+void rp_watch_ping(rp_coordinator *coordinator, uint32_t rank)
 {
+    if (coordinator->ranks[rank].presence != RP_PRESENT || coordinator->ranks[rank].pinged)
+        return;
     rp_message ping = {.kind = RP_PING,
                        .step = coordinator->ranks[0].step,
                        .ms = patience_ms(coordinator),
                        .size = rp_beat_period_ms(coordinator)};
     RP_COPY(ping.text, coordinator->ranks[0].node);
-    for (uint32_t i = 0; i < coordinator->setup.ranks; i++) {
-        rp_rank *rank = &coordinator->ranks[i];
-        if (rank->presence == RP_PRESENT && !rank->pinged) {
-            rank->pinged = true;
-            rp_tell(coordinator, i, &ping);
-        }
-    }
+    coordinator->ranks[rank].pinged = true;
+    rp_tell(coordinator, rank, &ping);
 }
 
 void rp_watch_tick(rp_coordinator *coordinator)
@@ -246,6 +243,7 @@ void rp_watch_tick(rp_coordinator *coordinator)
         coordinator->watch.excused_ms = coordinator->now_ms;
     else
         judge_progress(coordinator, &found);
-    if (coordinator->stage != RP_ENDED)
-        ping_all(coordinator);
+    for (uint32_t rank = 0; coordinator->stage != RP_ENDED && rank < coordinator->setup.ranks;
+         rank++)
+        rp_watch_ping(coordinator, rank);
 }

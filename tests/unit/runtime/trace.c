@@ -12,6 +12,7 @@ rp_commit commits[3];
 rp_catalog catalog = {commits, 0};
 char trace[1024];
 rp_message last_sent;
+rp_message last_ping;
 rp_message last_warning;
 int warnings;
 rp_message pongs[RANKS];
@@ -28,6 +29,7 @@ static void note_sent(void *context, uint32_t rank, const rp_message *message)
     (void)context;
     if (message->kind == RP_PING) {
         is_pinged[rank] = true;
+        last_ping = *message;
         return;
     }
     last_sent = *message;

@@ -15,6 +15,7 @@ extern rp_commit commits[3];
 extern rp_catalog catalog;
 extern char trace[1024]; /* it leaves heartbeats out */
 extern rp_message last_sent;
+extern rp_message last_ping;
 extern rp_message last_warning;
 extern int warnings;
 

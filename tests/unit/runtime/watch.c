@@ -186,6 +186,14 @@ START_TEST(a_save_that_a_stuck_rank_never_reaches_is_no_excuse)
 }
 END_TEST
 
+START_TEST(a_rank_learns_the_terms_of_the_heartbeat_as_it_joins)
+{
+    create("hang=1m");
+    say(1, RP_JOIN, .count = RANKS);
+    ck_assert(last_ping.ms == RP_MINUTE_MS && last_ping.size == RP_SECOND_MS);
+}
+END_TEST
+
 START_TEST(the_description_has_the_speed_and_the_slowest_rank_first)
 {
     start("every=1000steps");
@@ -222,5 +230,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, start_up_may_take_any_time);
     tcase_add_loop_test(tests, work_that_has_no_steps_is_no_hang, 0, RP_COUNT(excuses));
     tcase_add_test(tests, a_save_that_a_stuck_rank_never_reaches_is_no_excuse);
+    tcase_add_test(tests, a_rank_learns_the_terms_of_the_heartbeat_as_it_joins);
     tcase_add_test(tests, the_description_has_the_speed_and_the_slowest_rank_first);
 }
