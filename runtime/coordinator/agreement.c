@@ -121,6 +121,14 @@ void rp_agreement_position(rp_coordinator *coordinator, uint32_t rank)
     announce_stop(coordinator);
 }
 
+/* Ranks that stop at a step which is committed anyway make no save for the stop. */
+static void halt_if_committed(rp_coordinator *coordinator)
+{
+    uint64_t step = MAX(coordinator->agreement.committed_step, coordinator->restore.step);
+    if (is_stopping(coordinator) && coordinator->agreement.order.step == step)
+        coordinator->halt.begun = true;
+}
+
 /* A stop needs one more step, and so one more batch. If no rank can get one, none has begun that
  * step, and all can stop where they are. */
 void rp_agreement_idle(rp_coordinator *coordinator, uint32_t rank, uint64_t step)
@@ -140,6 +148,7 @@ void rp_agreement_idle(rp_coordinator *coordinator, uint32_t rank, uint64_t step
     coordinator->agreement.idle = 0;
     rp_message *order = &coordinator->agreement.order;
     order->step = step;
+    halt_if_committed(coordinator);
     rp_tell_all(coordinator, order);
     rp_announce(coordinator, "stop", step, order->reasons,
                 "all ranks are waiting for data, so they stop at step %" PRIu64 " instead", step);
@@ -178,6 +187,8 @@ void rp_agreement_saved(rp_coordinator *coordinator, const rp_message *saved, in
         int64_t measured_ms = MAX(time_from_notice_ms(coordinator, saved, begun_ms), 1);
         int64_t *stop_ms = &coordinator->setup.stop_ms;
         *stop_ms = MAX(measured_ms, (3 * *stop_ms + measured_ms) / 4);
+        coordinator->agreement.committed_step = saved->step;
+        halt_if_committed(coordinator);
     }
     coordinator->agreement.period_from_ms = coordinator->now_ms;
     if (saved->step >= coordinator->agreement.order.step)

@@ -64,8 +64,9 @@ struct rp_coordinator {
         uint32_t noticed; /* reasons that no round has taken up */
         int64_t noticed_ms;
         bool asking;
-        rp_message order; /* the latest */
-        bool order_open;  /* its save has not ended */
+        rp_message order;        /* the latest */
+        bool order_open;         /* its save has not ended */
+        uint64_t committed_step; /* of this run's newest point to resume from */
         int64_t period_from_ms;
         int64_t held_ms; /* by the latest save, on the slowest rank */
         char misuse[RP_ERROR_MAX];
@@ -95,7 +96,7 @@ struct rp_coordinator {
     } watch;
 
     struct {
-        bool begun; /* the stop's save has ended */
+        bool begun; /* the stop's save has ended, or it needs none */
         int64_t deadline_ms;
         uint32_t count;
         bool reported;

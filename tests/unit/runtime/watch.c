@@ -194,6 +194,23 @@ START_TEST(a_rank_learns_the_terms_of_the_heartbeat_as_it_joins)
 }
 END_TEST
 
+START_TEST(idle_ranks_that_stop_at_a_committed_step_may_wait_for_the_requeue)
+{
+    start_training("hang=1m");
+    if (_i)
+        save_on_all(10, RP_PERIOD, 0);
+    rp_coordinator_notice(coordinator, RP_TERM);
+    agree_at(11);
+    say(0, RP_IDLE, .step = 10);
+    say(1, RP_IDLE, .step = 10);
+    if (!_i)
+        save_on_all(10, RP_PERIOD, 0);
+    *trace = '\0';
+    pass(300);
+    expect("");
+}
+END_TEST
+
 START_TEST(the_description_has_the_speed_and_the_slowest_rank_first)
 {
     start("every=1000steps");
@@ -231,5 +248,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, work_that_has_no_steps_is_no_hang, 0, RP_COUNT(excuses));
     tcase_add_test(tests, a_save_that_a_stuck_rank_never_reaches_is_no_excuse);
     tcase_add_test(tests, a_rank_learns_the_terms_of_the_heartbeat_as_it_joins);
+    tcase_add_loop_test(tests, idle_ranks_that_stop_at_a_committed_step_may_wait_for_the_requeue, 0,
+                        2);
     tcase_add_test(tests, the_description_has_the_speed_and_the_slowest_rank_first);
 }
