@@ -211,6 +211,15 @@ void rp_saves_awaited(rp_coordinator *coordinator)
             save->awaited_ms = coordinator->now_ms;
 }
 
+/* A rank that has not even ended the step has skipped no call. Where the run cannot go on without
+ * the save, failing only that would pass for a mistake, or leave the rest waiting for this rank. */
+static bool has_hung(const rp_save *save, const rp_rank *rank)
+{
+    uint32_t reasons = save->begin.reasons;
+    return rank->step < save->begin.step && !(reasons & RP_MISUSE) &&
+           (reasons & RP_STOP_REASONS || call_behind(&save->begin));
+}
+
 /* A rank that skipped the call either steps on, which its heartbeat shows, or sits in a collective
  * with a rank that waits for this save, which only time can show. */
 static void chase_expected(rp_coordinator *coordinator, rp_save *save)
@@ -222,9 +231,21 @@ static void chase_expected(rp_coordinator *coordinator, rp_save *save)
     char deed[64];
     RP_FORMAT(deed, "had not done so after %s", rp_show_duration(patience_ms).text);
     /* A silent rank has made no mistake, and is dealt with as lost. */
-    for (uint32_t rank = 0; rank < coordinator->setup.ranks; rank++)
-        if (save->parts[rank] == EXPECTED && !rp_is_silent(coordinator, &coordinator->ranks[rank]))
-            mark_absent(save, rank, true, deed);
+    for (uint32_t rank = 0; rank < coordinator->setup.ranks; rank++) {
+        const rp_rank *member = &coordinator->ranks[rank];
+        if (save->parts[rank] != EXPECTED || rp_is_silent(coordinator, member))
+            continue;
+        if (hang->form == RP_GIVEN && has_hung(save, member)) {
+            rp_coordinator_fail(coordinator, REPRIEVE_ERR_PEER,
+                                "rank %u on %s is still at step %" PRIu64
+                                ", and rank %u has waited %s to save step %" PRIu64
+                                " (the hang setting allows longer)",
+                                rank, member->node, member->step, save->begin.rank,
+                                rp_show_duration(patience_ms).text, save->begin.step);
+            return;
+        }
+        mark_absent(save, rank, true, deed);
+    }
     conclude_if_complete(coordinator, save);
 }
 

@@ -211,6 +211,22 @@ START_TEST(idle_ranks_that_stop_at_a_committed_step_may_wait_for_the_requeue)
 }
 END_TEST
 
+START_TEST(a_rank_that_hangs_before_a_stop_or_a_close_fails_the_run)
+{
+    start_training("hang=1m");
+    pongs[1].step++;
+    say(1, RP_BEGIN, .step = 11, .reasons = _i ? RP_CLOSE : RP_TERM);
+    say(1, RP_WRITTEN, .step = 11);
+    say(1, RP_WAITING);
+    pass(59);
+    expect("");
+    pass(2);
+    expect(FAILED);
+    ck_assert_int_eq(last_sent.status, REPRIEVE_ERR_PEER);
+    assert_contains(last_sent.text, "rank 0 on  is still at step 10, and rank 1 has waited 1m");
+}
+END_TEST
+
 START_TEST(the_description_has_the_speed_and_the_slowest_rank_first)
 {
     start("every=1000steps");
@@ -250,5 +266,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_rank_learns_the_terms_of_the_heartbeat_as_it_joins);
     tcase_add_loop_test(tests, idle_ranks_that_stop_at_a_committed_step_may_wait_for_the_requeue, 0,
                         2);
+    tcase_add_loop_test(tests, a_rank_that_hangs_before_a_stop_or_a_close_fails_the_run, 0, 2);
     tcase_add_test(tests, the_description_has_the_speed_and_the_slowest_rank_first);
 }
