@@ -42,5 +42,6 @@ journal = declare_dependency(
 
 subdir('gpu')
 subdir('store')
+subdir('lease')
 subdir('run')
 subdir('python')

@@ -14,5 +14,6 @@ int rp_rollback_main(int argc, char **argv);
 int rp_report_main(int argc, char **argv);
 int rp_doctor_main(int argc, char **argv);
 int rp_drill_main(int argc, char **argv);
+int rp_lease_main(int argc, char **argv);
 
 #endif

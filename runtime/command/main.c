@@ -22,6 +22,7 @@ static const struct {
     {"report", rp_report_main, "tell why each run ended, what it lost and where the time went"},
     {"doctor", rp_doctor_main, "say what a job will and will not survive here"},
     {"drill", rp_drill_main, "interrupt a program, and see whether it resumes exactly"},
+    {"lease", rp_lease_main, "run a command while holding a lease of a semaphore"},
     {"warden", rp_warden_main, NULL},
 };
 

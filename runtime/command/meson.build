@@ -20,6 +20,7 @@ reprieve_command = executable(
   'doctor.c',
   'drill.c',
   'export.c',
+  'lease.c',
   'ls.c',
   'main.c',
   'printable.c',

@@ -31,8 +31,8 @@ typedef enum reprieve_status {
     REPRIEVE_FINISHED = 1,      /* no steps are left */
     REPRIEVE_STOPPED = 2,       /* all work is saved: close, and exit with REPRIEVE_EXIT_STOPPED */
     REPRIEVE_WAITING = 3,       /* a fetch or a future is still under way */
-    REPRIEVE_EMPTY = 4,         /* a fetch found nothing ready, and that is no fault */
-    REPRIEVE_CANCELLED = 5,     /* a future was cancelled */
+    REPRIEVE_EMPTY = 4,         /* a fetch or an acquire got nothing, and that is no fault */
+    REPRIEVE_CANCELLED = 5,     /* a future or a wait for a lease was cancelled */
     REPRIEVE_ERR_USAGE = -1,    /* a bad argument, or a call out of order or on only some ranks */
     REPRIEVE_ERR_SETTING = -2,  /* an unknown setting or a bad value */
     REPRIEVE_ERR_SYSTEM = -3,   /* the system refused: disk, memory, permissions, sockets */
@@ -43,6 +43,7 @@ typedef enum reprieve_status {
     REPRIEVE_ERR_TIMEOUT = -8,  /* a fetch timed out */
     REPRIEVE_ERR_PROGRAM = -9,  /* for the program's own failures, in its hooks */
     REPRIEVE_ERR_GPU = -10,     /* no driver or NCCL, or the device has failed */
+    REPRIEVE_ERR_LEASE = -11,   /* a semaphore is closed or out of reach, or a lease is lost */
 } reprieve_status;
 
 /* The exit code of a program that stopped with work left to do. */

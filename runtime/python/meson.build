@@ -10,6 +10,7 @@ python.extension_module(
   '_reprieve',
   'extension/cuda.c',
   'extension/errors.c',
+  'extension/lease.c',
   'extension/loop.c',
   'extension/module.c',
   'extension/run.c',

@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "base/thread.h"
+#include "lease/desk.h"
 #include "link/hub.h"
 #include "link/uninherited.h"
 #include "run/clerk.h"
@@ -36,6 +37,7 @@ struct rp_host {
     struct event *mail;
     struct event *timer;
     rp_hub *hub;
+    rp_desk *desk;
     rp_coordinator *coordinator;
     rp_awake_clock clock;
     int64_t status_due_ms;
@@ -107,6 +109,12 @@ static void on_lost(void *argument, uint32_t rank, rp_ending ending)
         rp_coordinator_reset(host->coordinator, rank);
 }
 
+static void on_guest(void *host, rp_channel *channel, const rp_message *first)
+{
+    (void)first;
+    rp_desk_admit(((rp_host *)host)->desk, channel);
+}
+
 static void on_hub_failure(void *host)
 {
     rp_coordinator_fail(((rp_host *)host)->coordinator, REPRIEVE_ERR_SYSTEM, "%s", rp_error());
@@ -128,6 +136,13 @@ static void assign_to_clerk(void *argument, const rp_chore *chore)
     host->out_of_memory |= !rp_clerk_assign(host->clerk, chore);
 }
 
+static void announce_expiry(void *host, const char *sentence)
+{
+    rp_chore chore = {.kind = RP_CHORE_ANNOUNCE, .event = "lease_expired"};
+    RP_COPY(chore.about.text, sentence);
+    assign_to_clerk(host, &chore);
+}
+
 /* More often at first, when people look. */
 static void report_status(rp_host *host)
 {
@@ -135,7 +150,9 @@ static void report_status(rp_host *host)
     if (now_ms < host->status_due_ms)
         return;
     host->status_due_ms = now_ms + MIN(RP_SECOND_MS + now_ms / 16, RP_STATUS_EVERY_MS);
-    rp_clerk_post_status(host->clerk, rp_coordinator_describe(host->coordinator));
+    json_t *status = rp_coordinator_describe(host->coordinator);
+    json_object_set_new(status, "semaphores", rp_desk_describe(host->desk));
+    rp_clerk_post_status(host->clerk, status);
 }
 
 static void *serve(void *argument)
@@ -199,9 +216,11 @@ static reprieve_status build_loop(rp_host *host)
     reprieve_status status = rp_address_listen_locally(&host->address, &listener);
     if (status)
         return status;
-    host->hub = rp_hub_new(host->loop, &host->address.key, host->launch->ranks,
-                           &(rp_hub_handlers){host, on_received, on_lost, NULL, on_hub_failure});
-    if (!host->hub || !host->mail || !host->timer || event_add(host->mail, NULL)) {
+    host->hub =
+        rp_hub_new(host->loop, &host->address.key, host->launch->ranks,
+                   &(rp_hub_handlers){host, on_received, on_lost, on_guest, on_hub_failure});
+    host->desk = rp_desk_new(host->loop, host->epoch, announce_expiry, host);
+    if (!host->hub || !host->desk || !host->mail || !host->timer || event_add(host->mail, NULL)) {
         rp_uninherited_close(listener);
         return rp_fail_memory();
     }
@@ -265,6 +284,7 @@ void rp_host_stop(rp_host *host, const rp_message *ending)
     rp_clerk_stop(host->clerk, ending);
     rp_owner_release(host->owner);
     rp_hub_free(host->hub);
+    rp_desk_free(host->desk);
     rp_coordinator_free(host->coordinator);
     rp_catalog_free(&host->catalog);
     if (host->mail)

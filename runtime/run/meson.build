@@ -1,4 +1,4 @@
-runtime_needs = [gpu, store, journal, libevent, sodium]
+runtime_needs = [gpu, store, journal, libevent, sodium, hiredis]
 runtime_objects = static_library(
   'runtime',
   '../coordinator/agreement.c',
@@ -35,6 +35,7 @@ runtime_objects = static_library(
   'step.c',
   'stop.c',
   'vote.c',
+  lease_sources,
   dependencies: runtime_needs,
 )
 
@@ -59,7 +60,7 @@ libreprieve = declare_dependency(
 # Outside /usr the loader may not look for the library, so whatever links it records its place.
 run_path = get_option('prefix') == '/usr' ? '' : get_option('prefix') / get_option('libdir')
 
-install_headers('../include/reprieve.h', '../include/reprieve_cuda.h')
+install_headers('../include/reprieve.h', '../include/reprieve_cuda.h', '../include/reprieve_lease.h')
 import('pkgconfig').generate(
   name: 'reprieve',
   description: 'Checkpoint and resume for training jobs, with no step lost',

@@ -6,6 +6,7 @@
 
 #include "base/reason.h"
 #include "base/text.h"
+#include "lease/signpost.h"
 #include "link/uninherited.h"
 #include "run/clerk.h"
 #include "run/notices.h"
@@ -82,6 +83,13 @@ static reprieve_status await_welcome(reprieve_run *run, rp_message *welcome)
     return rp_fail(REPRIEVE_ERR_PEER, "rank 0 has stopped answering; check its node");
 }
 
+/* Hooks are part of the stop, and may need leases for it. */
+static bool holds_up_stop(const void *argument)
+{
+    const reprieve_run *run = argument;
+    return run->stage == RP_RUNNING && reprieve_stop_pending(run);
+}
+
 static reprieve_status join_the_others(reprieve_run *run)
 {
     rp_notices_catch((int)run->launch.settings.value[RP_SET_SIGNAL].number);
@@ -107,7 +115,7 @@ static reprieve_status join_the_others(reprieve_run *run)
                             .fd = rp_open_journal_folder(run->launch.directory)};
     rp_member_tell_warden_open(&run->member, &open);
     rp_uninherited_close(open.fd);
-    return REPRIEVE_OK;
+    return rp_signpost_put_up(&(rp_signpost){run->route, run->launch.rank}, holds_up_stop, run);
 }
 
 /* `failure` is NULL, or what to tell the other ranks of this one. Keeps this thread's error. */
@@ -116,6 +124,7 @@ static void destroy(reprieve_run *run, const char *failure)
     rp_message error = rp_report(RP_OVER, REPRIEVE_ERR_SYSTEM);
     rp_member_tell_warden_end(&run->member, failure ? RP_OUTCOME_FAILED : RP_OUTCOME_CLOSED,
                               failure ? rp_notices_stops() & RP_STOP : 0);
+    rp_signpost_take_down();
     rp_writer_free(run->writer);
     rp_leave(run, failure);
     rp_vote_close(run);

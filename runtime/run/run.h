@@ -24,7 +24,7 @@ typedef struct {
 } rp_save_label;
 
 struct reprieve_run {
-    enum {
+    _Atomic enum {
         RP_OPENED,
         RP_RUNNING,
         RP_COLLECTING,

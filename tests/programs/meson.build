@@ -7,3 +7,4 @@ shared_module(
   dependencies: cc.find_library('dl'),
   override_options: ['b_sanitize=none'],
 )
+executable('lessee', 'lessee.c', dependencies: [libreprieve, threads])

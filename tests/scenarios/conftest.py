@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "leasing")
 
 from harness import BUILD, TRAINERS, Training  # noqa: E402
+from leasing import Stage  # noqa: E402
 
 
 def is_sanitized():
@@ -33,3 +34,20 @@ def training(tmp_path, language):
     made.end()
     for output in sorted(tmp_path.glob("output-*.txt"))[-3:]:
         print(f"--- {output.name}\n{output.read_text(errors='replace')}")
+
+
+@pytest.fixture(params=["run", "redis"])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture
+def redis_options():
+    return ()
+
+
+@pytest.fixture
+def stage(tmp_path, backend, language, redis_options):
+    made = Stage(tmp_path, backend, language, redis_options)
+    yield made
+    made.end()

@@ -5,7 +5,7 @@ import subprocess
 
 from harness import BUILD, COMMAND, ROOT
 
-HEADERS = [ROOT / "runtime/include" / name for name in ("reprieve.h", "reprieve_cuda.h")]
+HEADERS = list((ROOT / "runtime/include").glob("*.h"))
 LIBRARY = BUILD / "runtime/run/libreprieve.so"
 
 

@@ -16,6 +16,7 @@ static struct {
     {"OwnedError", REPRIEVE_ERR_OWNED, NULL, "Another run owns the directory.", NULL},
     {"PeerError", REPRIEVE_ERR_PEER, NULL, "Another rank is missing or has failed.", NULL},
     {"GpuError", REPRIEVE_ERR_GPU, NULL, "No driver or NCCL, or the device has failed.", NULL},
+    {"LeaseError", REPRIEVE_ERR_LEASE, NULL, "A semaphore is closed or out of reach.", NULL},
     {"FetchTimeout", REPRIEVE_ERR_TIMEOUT, &PyExc_TimeoutError, "Every try timed out.", NULL},
 };
 #define ERROR_COUNT (sizeof errors / sizeof *errors)

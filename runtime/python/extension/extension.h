@@ -32,6 +32,9 @@ reprieve_status rp_py_hook_status(PyObject *result);
 /* The same for a source of data that has raised: only a TimeoutError becomes a status. */
 reprieve_status rp_py_source_status(void);
 
+/* lease.c */
+extern PyMethodDef rp_py_lease_functions[];
+
 /* loop.c */
 int rp_py_add_loop(PyObject *module);
 

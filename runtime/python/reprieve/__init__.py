@@ -6,6 +6,7 @@ from _reprieve import (
     Error,
     FetchTimeout,
     GpuError,
+    LeaseError,
     MismatchError,
     OwnedError,
     PeerError,
@@ -18,6 +19,7 @@ from _reprieve import (
 from reprieve._agreement import Nccl
 from reprieve._load import Checkpoint, checkpoints, load
 from reprieve._run import Run, Save
+from reprieve._semaphore import Semaphore, StopPending
 
 __version__ = VERSION
 __all__ = [
@@ -26,13 +28,16 @@ __all__ = [
     "Error",
     "FetchTimeout",
     "GpuError",
+    "LeaseError",
     "MismatchError",
     "Nccl",
     "OwnedError",
     "PeerError",
     "Run",
     "Save",
+    "Semaphore",
     "SettingError",
+    "StopPending",
     "Stopped",
     "StorageError",
     "UsageError",
