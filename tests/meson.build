@@ -7,6 +7,7 @@ subdir('programs')
 
 # Each folder adds its suites: the source file's name, and what it needs.
 unit_suites = {}
+subdir('unit/lease')
 subdir('unit/runtime')
 subdir('unit/store')
 subdir('unit/warden')
