@@ -105,7 +105,7 @@ reprieve_status rp_call_ask(rp_call *call, rp_lease_verb verb, const rp_ticket *
                                 .id = ticket ? ticket->id : 0,
                                 .holder = call->client->holder,
                                 .timeout_ms = semaphore->timeout_ms,
-                                .token = verb == RP_LEASE_RECLAIM ? ticket->token : 0};
+                                .token = ticket && verb == RP_LEASE_RECLAIM ? ticket->token : 0};
     *answer = (rp_lease_answer){0};
     /* A server that has never answered is more likely misnamed than restarting. */
     bool may_retry = request.seen || semaphore->place.kind == RP_IN_RUN;

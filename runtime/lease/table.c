@@ -367,7 +367,10 @@ rp_table *rp_table_new(const rp_table_setup *setup)
 
 void rp_table_free(rp_table *table)
 {
-    while (table && table->semaphores)
-        close_semaphore(table, table->semaphores);
+    if (!table)
+        return;
+    semaphore *each, *next;
+    HASH_ITER(hh, table->semaphores, each, next)
+        close_semaphore(table, each);
     free(table);
 }
