@@ -3,13 +3,12 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/process.h"
 #include "base/text.h"
 #include "link/uninherited.h"
 
@@ -109,21 +108,6 @@ static bool search_process(pid_t pid, rp_signpost *signpost)
     return found;
 }
 
-static pid_t parent_of(pid_t pid)
-{
-    char text[256];
-    RP_FORMAT(text, "/proc/%d/status", pid);
-    FILE *status = fopen(text, "re");
-    if (!status)
-        return 0;
-    pid_t parent = 0;
-    while (!parent && fgets(text, sizeof text, status))
-        if (!strncmp(text, "PPid:", 5))
-            parent = (pid_t)strtol(text + 5, NULL, 10);
-    fclose(status);
-    return parent;
-}
-
 bool rp_signpost_find(rp_signpost *signpost)
 {
     take_lock();
@@ -132,7 +116,7 @@ bool rp_signpost_find(rp_signpost *signpost)
         *signpost = own.signpost;
     pthread_mutex_unlock(&lock);
     pid_t pid = getppid();
-    for (int i = 0; !found && pid > 0 && i < ANCESTORS_MAX; i++, pid = parent_of(pid))
+    for (int i = 0; !found && pid > 0 && i < ANCESTORS_MAX; i++, pid = rp_process_of(pid).parent)
         found = search_process(pid, signpost);
     return found;
 }

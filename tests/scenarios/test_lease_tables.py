@@ -1,0 +1,111 @@
+"""What differs between the tables: a run ends and is suspended, and a server restarts."""
+
+import socket
+
+import pytest
+from harness import reprieve, wait_for
+from leasing import FOREVER, LONG_MS, freeze, read_turns, thaw
+
+pytestmark = pytest.mark.sanitized
+in_run = pytest.mark.parametrize("backend", ["run"])
+in_redis = pytest.mark.parametrize("backend", ["redis"])
+KEEPS_DATA = ("--appendonly", "yes", "--appendfsync", "always")
+SECRET = "hunter/2@x"
+
+
+@in_run
+def test_semaphores_end_with_the_run_and_tokens_rise_into_the_next(stage, tmp_path):
+    holder, waiter = stage.client(), stage.client()
+    token = holder.take()
+    waiter.queue(holder)
+    stage.host.ok("end")
+    assert waiter.answer().startswith("error: ")
+    assert holder("release") is False
+    assert "no run is open" in holder("acquire", FOREVER)
+
+    stage.host.ok("run", tmp_path / "run")
+    assert holder.take() > token
+    assert waiter("acquire", 0) == "none"
+
+
+@in_run
+@pytest.mark.parametrize("with_holder", [False, True], ids=["slow-rank-0", "suspended-job"])
+def test_time_in_which_rank_0_stood_still_expires_nothing(stage, with_holder):
+    holder, other = stage.client(timeout_ms=1500), stage.client()
+    holder.take()
+    frozen = [stage.host.pid] + [holder.pid] * with_holder
+    for pid in frozen:
+        freeze(pid)
+    other.ok("busy", 2000)
+    thaw(frozen[0])
+    assert other("acquire", 0) == "none"
+    thaw(frozen[-1])
+    wait_for(lambda: holder("valid"), "a renewal")
+    assert holder("release") is True
+
+
+@in_redis
+@pytest.mark.parametrize("redis_options", [(), KEEPS_DATA], ids=["data-lost", "data-kept"])
+def test_a_restart_under_load_keeps_the_limit_and_the_rise_of_tokens(stage, tmp_path):
+    holder, *clients = (stage.client(limit=2, timeout_ms=4000) for _ in range(3))
+    holder.take()
+    log = tmp_path / "turns"
+    for client in clients:
+        client.begin("hammer", 3, 60, log)
+    wait_for(lambda: log.exists() and log.read_text().count("+") > 10, "some turns")
+    stage.redis.kill()
+    stage.redis.start()
+    assert [client.answer() for client in clients] == ["ok"] * 2
+    most, tokens = read_turns(log)
+    assert (most, len(tokens), tokens) == (1, 360, sorted(tokens))
+    assert holder("held") == 1
+
+
+@in_redis
+def test_a_close_is_not_taken_for_a_restart(stage):
+    first, second = stage.client(timeout_ms=100), stage.client(timeout_ms=100)
+    stage.redis.cli("flushall")
+    assert [first("held"), second("held")] == [0, 0]
+    first.ok("close")
+    assert "has been closed" in second("acquire", 0)
+
+
+@in_redis
+def test_databases_are_apart(stage):
+    for database in (0, 1):
+        assert stage.client(url=f"{stage.url}/{database}")("acquire", 0) != "none"
+    assert "out of range" in stage.process()("open", "db", 1, f"{stage.url}/99", LONG_MS)
+
+
+@in_redis
+@pytest.mark.both_trainers
+@pytest.mark.parametrize(
+    "redis_options",
+    [("--requirepass", SECRET, "--user", "me", "on", ">own", "~reprieve:*", "+@all", "-info")],
+)
+def test_passwords_work_and_are_never_shown(stage, tmp_path):
+    def url(credentials):
+        return stage.url.replace("//", f"//{credentials}@")
+
+    client = stage.process()
+    assert "wants a password" in client("open", "db", 3, stage.url, LONG_MS)
+    refusal = client("open", "db", 3, url(f":not-{SECRET}"), LONG_MS)
+    assert f"{stage.url} refuses the password" in refusal
+    client.ok("open", "db", 3, url(f":{SECRET}"), LONG_MS).ok("export", tmp_path / "handle")
+    stage.process().ok("import", tmp_path / "handle").take()
+    stage.client(limit=3, url=url("me:own")).take()
+    by_environment = stage.process(REPRIEVE_LEASE_URL=stage.url, REPRIEVE_LEASE_PASSWORD=SECRET)
+    assert by_environment.ok("open", "db", 3, "-", LONG_MS)("held") == 2
+    assert (
+        SECRET.encode() not in (refusal + stage.logs).encode() + (tmp_path / "handle").read_bytes()
+    )
+
+
+def test_a_server_that_is_not_there_is_an_error_at_once():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unheard.getsockname()[1]}"
+        result = reprieve("lease", "db", f"--url=redis://:secret@{address}", "--", "true")
+    assert result.returncode == 125
+    assert f"cannot reach redis://{address}: Connection refused" in result.stderr
+    assert "secret" not in result.stderr
