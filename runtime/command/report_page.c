@@ -18,7 +18,7 @@ static const char style[] =
     "color:var(--ink);font:15px/1.45 system-ui,sans-serif;font-variant-numeric:tabular-nums}\n"
     "h1{font-size:22px;margin:0;overflow-wrap:anywhere}h2{font-size:16px;margin:30px 0 12px}\n"
     "p{margin:4px 0}p,dt,small,th,.axis{color:var(--dim)}footer{margin-top:24px;font-size:13px}\n"
-    "dl{display:grid;grid-template-columns:repeat(auto-fit,minmax(130px,1fr));gap:10px;"
+    "dl{display:grid;grid-template-columns:repeat(6,1fr);gap:10px;"
     "margin:22px 0 0}dl div{background:var(--card);border-radius:8px;padding:10px 14px}\n"
     "dt,small{font-size:13px}dd{margin:0;font-size:20px;font-weight:600}"
     "small{display:block;font-weight:400}\n"
@@ -47,9 +47,10 @@ static const char style[] =
     "td.node{white-space:normal;overflow-wrap:anywhere;min-width:7em;max-width:14em}"
     "td.note{white-space:normal;overflow-wrap:anywhere;padding-top:0;font-size:13px;"
     "color:var(--dim)}\n"
+    "@media (max-width:1160px){dl{grid-template-columns:repeat(3,1fr)}dd{font-size:17px}}\n"
     "@media (max-width:760px){.times :nth-child(even){visibility:hidden}"
     ".times{font-size:10px}}\n"
-    "@media print{body{padding:0}.scroll{overflow:visible}table,td.note{font-size:9px}"
+    "@media print{body{padding:8px}.scroll{overflow:visible}table,td.note{font-size:9px}"
     "th{font-size:8px}th,td{padding:4px}}\n";
 
 static void print_card(FILE *to, const char *title, const char *value, const char *detail)
