@@ -1,4 +1,4 @@
-"""Both shared objects are loaded into other people's processes, and must bring no surprises."""
+"""The shared objects are loaded into other people's processes, and must bring no surprises."""
 
 import re
 import subprocess
@@ -7,6 +7,7 @@ from harness import BUILD, COMMAND, ROOT
 
 HEADERS = list((ROOT / "runtime/include").glob("*.h"))
 LIBRARY = BUILD / "runtime/run/libreprieve.so"
+PLUGIN = BUILD / "spank/spank_reprieve.so"
 
 
 def needed_by(binary):
@@ -14,14 +15,42 @@ def needed_by(binary):
     return re.findall(r"NEEDED\s+(\S+)", headers)
 
 
-def test_the_library_exports_its_headers_and_nothing_else():
-    exported = subprocess.check_output(
-        ["nm", "--dynamic", "--defined-only", "--format=just-symbols", LIBRARY], text=True
-    )
-    # The names of symbol versions are listed too, and can clash with nothing.
-    functions = set(re.findall(r"^(?!REPRIEVE_)\w+", exported, re.MULTILINE))
+def exported_by(binary):
+    """As NAME@@VERSION. The versions' own names are left out, since they can clash with nothing."""
+    command = ["nm", "--dynamic", "--defined-only", "--format=just-symbols", binary]
+    names = subprocess.check_output(command, text=True).split()
+    return {name for name in names if not re.fullmatch(r"REPRIEVE_[\d.]+", name)}
+
+
+def listed_in(version_script):
+    nodes = re.findall(r"^(\S*) ?{\nglobal:(.*?)(?:local:|})", version_script, re.M | re.S)
+    return {
+        name + (version and f"@@{version}")
+        for version, names in nodes
+        for name in re.findall(r"(\S+);", names)
+    }
+
+
+def test_the_library_exports_its_versioned_list_which_is_what_its_headers_declare():
+    exported = exported_by(LIBRARY)
+    assert exported == listed_in((ROOT / "runtime/run/exports.map").read_text())
     declared = "".join(header.read_text() for header in HEADERS)
-    assert functions == set(re.findall(r"^(?!typedef)\w.*?\b(reprieve_\w+)\(", declared, re.M))
+    functions = re.findall(r"^(?!typedef)\w.*?\b(reprieve_\w+)\(", declared, re.M)
+    assert {name.split("@@REPRIEVE_")[0] for name in exported} == set(functions)
+
+
+def test_the_plugin_exports_its_list_which_has_every_hook():
+    exported = exported_by(PLUGIN)
+    assert exported == listed_in((ROOT / "spank/plugin/exports.map").read_text())
+    source = "".join(path.read_text() for path in ROOT.glob("spank/plugin/*.c"))
+    hooks = set(re.findall(r"^int (slurm_spank_\w+)\(", source, re.M))
+    identity = {"plugin_name", "plugin_type", "plugin_version", "spank_plugin_version"}
+    assert exported == hooks | identity
+
+
+def test_the_extension_exports_only_its_entry_point():
+    (extension,) = BUILD.glob("runtime/python/_reprieve*.so")
+    assert exported_by(extension) == {"PyInit__reprieve"}
 
 
 def test_nothing_that_is_installed_links_cuda_or_nccl():
@@ -34,5 +63,5 @@ def test_the_doubles_are_not_installed():
 
 
 def test_the_plugin_links_only_libc():
-    needed = needed_by(BUILD / "spank/spank_reprieve.so")
+    needed = needed_by(PLUGIN)
     assert [name for name in needed if not name.startswith("ld-linux")] == ["libc.so.6"]

@@ -8,7 +8,7 @@ import sys
 import venv
 
 import pytest
-from harness import BUILD, ROOT, STOPPED, Training, clean_environment
+from harness import ROOT, STOPPED, Training, clean_environment
 
 
 def call(*command, **options):
@@ -73,9 +73,3 @@ def test_the_package_has_the_library_the_binding_and_the_command(installed, tmp_
         training.assert_exact()
     finally:
         training.end()
-
-
-def test_the_extension_exports_only_its_entry_point():
-    (extension,) = BUILD.glob("runtime/python/_reprieve*.so")
-    listing = ["nm", "--dynamic", "--defined-only", "--format=just-symbols", extension]
-    assert call(*listing).split() == ["PyInit__reprieve"]
