@@ -112,7 +112,7 @@ def test_a_loop_that_starts_over_is_inexact(training, scratch):
             "| no\ufffd run\nreprieve: the program exited with 0 and never op",
         ),
         ("exec /nowhere", "exited with 127"),
-        ("{line} --at=after:3=exit:9", "the program exited with 9"),
+        ("{line} --at=after:3=abandon", "the program exited with 3"),
         ("{line} --at=restored=exit:0", "ended with no checkpoint"),
         ("{line} --steps 1", "needs two steps or more"),
         ("{line} --dir {folder}/run-$$", "would never resume"),
