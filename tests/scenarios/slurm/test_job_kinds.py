@@ -39,6 +39,14 @@ def test_a_heterogeneous_job_is_requeued_once_by_its_leader(start_cluster, tap, 
     job = Job(cluster, cluster.submit(script).id + "+0")
     training.await_run()
     os.kill(warden_of(training.events("step", rank=1)[0].pid), signal.SIGUSR1)
+    job.await_restarts(1)
+
+    def has_started():
+        # On an idle cluster, the backfill of 24.11 sleeps until something changes.
+        cluster.ask("scontrol", "update", "PartitionName=urgent", "State=UP")
+        return job.state == "RUNNING"
+
+    until(has_started, "the restart")
     training.assert_completes(job)
     assert training.events("finished")[0].ranks == 2
     assert tap.calls("requeue") == ["requeue Incomplete 1"]
@@ -137,7 +145,7 @@ def test_two_runs_at_once_both_save_and_restart_once(cluster, training, work):
     other.finish()
     training.assert_completes(job)
     other.assert_exact()
-    assert job.output.count("next line") == 1
+    assert job.output.count("next line") == job.restarts  # in every start but the preempted one
 
 
 def test_a_job_with_no_exported_environment_works(cluster, training):
