@@ -15,7 +15,7 @@ static const char *const verbs[] = {
     [RP_WIRE_UNKNOWN] = "",          [RP_WIRE_HELLO] = "hello",     [RP_WIRE_OPEN] = "open",
     [RP_WIRE_PROGRESS] = "progress", [RP_WIRE_END] = "end",         [RP_WIRE_WELCOME] = "welcome",
     [RP_WIRE_NOTICE] = "notice",     [RP_WIRE_RELEASE] = "release", [RP_WIRE_ADOPT] = "adopt",
-    [RP_WIRE_JOIN] = "join",
+    [RP_WIRE_JOIN] = "join",         [RP_WIRE_PING] = "ping",
 };
 
 static const char *const outcomes[] = {

@@ -23,12 +23,14 @@ typedef enum {
     RP_WIRE_HELLO,    /* settings. Answered by WELCOME, or by hanging up on a stranger */
     RP_WIRE_OPEN,     /* rank, ranks, stop_ms, strikes, and the journal folder's descriptor */
     RP_WIRE_PROGRESS, /* step, stop_ms, strikes: sent by every rank after each commit */
-    RP_WIRE_END,      /* outcome, reasons, step. After a stop, rank 0 sends it last */
+    RP_WIRE_END,      /* outcome, reasons, step. After a stop, rank 0 sends it last, and
+                       * the others send it again if rank 0 is lost before the release */
 
     /* From the warden. */
     RP_WIRE_WELCOME, /* job, and the settings merged and clamped */
     RP_WIRE_NOTICE,  /* reasons: save and stop. From the runtime: its user has said so */
     RP_WIRE_RELEASE, /* answers rank 0's END of a stop: the requeue is issued, or will not be */
+    RP_WIRE_PING,    /* has no answer: the warden sees whether it has been read */
 
     /* From `reprieve run`, in place of HELLO: its settings hold for its descendants. */
     RP_WIRE_ADOPT,

@@ -69,6 +69,8 @@ static reprieve_status launch(const rp_plugin *plugin, spank_t spank, bool is_sc
         return rp_fail_memory();
     char job[24] = "";
     spank_getenv(spank, "SLURM_JOB_ID", job, sizeof job);
+    char pmi_fd[16] = "";
+    spank_getenv(spank, "PMI_FD", pmi_fd, sizeof pmi_fd);
     char flags[RP_SETTINGS_TEXT_MAX];
     rp_settings settings = plugin->site;
     rp_settings_encode(&plugin->flags, flags);
@@ -79,6 +81,7 @@ static reprieve_status launch(const rp_plugin *plugin, spank_t spank, bool is_sc
         .environment = environment,
         .settings = &settings,
         .dormant = !rp_is_asked_for(plugin),
+        .pmi_fd = is_script ? NULL : pmi_fd,
         .script_of = is_script ? job : NULL,
         .export = export,
         .context = spank,

@@ -121,7 +121,7 @@ static int64_t query_ms(const rp_policy *policy)
     if (policy->calling || policy->phase > RP_DECIDING)
         return RP_NEVER;
     if (policy->phase == RP_DECIDING)
-        return policy->next_ask_ms;
+        return MAX(policy->next_ask_ms, policy->decision.from_ms);
     if (!watches(policy))
         return RP_NEVER;
     /* The limit may have been raised. Ask a little early: the save will not wait for the answer. */

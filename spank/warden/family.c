@@ -11,6 +11,7 @@
 #include "base/text.h"
 
 #define DEPTH_MAX 256
+#define EXIT_CODE_FIELD 52 /* of /proc/PID/stat */
 
 typedef struct {
     pid_t pid;
@@ -76,6 +77,21 @@ bool rp_descends_from(pid_t pid, pid_t ancestor)
         if (depth++ == DEPTH_MAX || !read_process(pid, &at) || !strcmp(at.name, RP_WARDEN_NAME))
             return false;
     return true;
+}
+
+int rp_exit_status(pid_t pid)
+{
+    FILE *stat = open_entry(pid, "stat");
+    if (!stat)
+        return 0;
+    char line[2048];
+    line[fread(line, 1, sizeof line - 1, stat)] = '\0';
+    fclose(stat);
+    /* The second field is the name, which may hold anything. */
+    const char *at = strrchr(line, ')');
+    for (int field = 2; at && field < EXIT_CODE_FIELD; field++)
+        at = strchr(at + 1, ' ');
+    return at ? (int)strtol(at, NULL, 10) : 0;
 }
 
 /* Gives the next descendant in the listing of /proc, and closes that after the last. */

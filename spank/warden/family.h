@@ -11,6 +11,9 @@
 /* Whether `pid` is `ancestor` or lies below it, with no warden in between. */
 bool rp_descends_from(pid_t pid, pid_t ancestor);
 
+/* The wait status of a process that is exiting or has not been reaped; otherwise 0. */
+int rp_exit_status(pid_t pid);
+
 /* Whether any of our descendants has the runtime library loaded. */
 bool rp_family_is_linked(void);
 

@@ -2,11 +2,13 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -25,6 +27,26 @@ static decimal in_decimal(int number)
     decimal digits;
     RP_FORMAT(digits.text, "%d", number);
     return digits;
+}
+
+/* The task is to find one end of `pair` where its PMI socket was. All are -1 for no relay. */
+typedef struct {
+    int slurm;
+    int pair[2];
+} pmi_detour;
+
+static pmi_detour plan_detour(const rp_launch_plan *plan)
+{
+    pmi_detour detour;
+    int64_t fd;
+    int type;
+    if (plan->dormant || !rp_parse_count(plan->pmi_fd, &fd) || fd <= STDERR_FILENO ||
+        fd > INT_MAX ||
+        getsockopt((int)fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type}) ||
+        type != SOCK_STREAM || socketpair(AF_UNIX, SOCK_STREAM, 0, detour.pair))
+        return (pmi_detour){-1, {-1, -1}};
+    detour.slurm = (int)fd;
+    return detour;
 }
 
 static void become_task(const rp_launch_plan *plan, int gate, const char *socket)
@@ -47,16 +69,16 @@ static void become_task(const rp_launch_plan *plan, int gate, const char *socket
 
 /* Returns only on failure, with the task ended. */
 static reprieve_status become_warden(const rp_launch_plan *plan, pid_t task, int gate,
-                                     const char *socket)
+                                     const pmi_detour *detour, const char *socket)
 {
     char settings[RP_SETTINGS_TEXT_MAX];
     rp_settings_encode(plan->settings, settings);
     if (plan->script_of)
         setpgid(task, task);
     fcntl(gate, F_SETFD, 0);
-    execle(plan->warden, "reprieve", "warden", in_decimal(task).text, in_decimal(gate).text, socket,
-           plan->scontrol, plan->dormant ? "dormant" : "awake", settings, (char *)NULL,
-           plan->environment);
+    execle(plan->warden, "reprieve", "warden", in_decimal(task).text, in_decimal(gate).text,
+           in_decimal(detour->pair[1]).text, in_decimal(detour->slurm).text, socket, plan->scontrol,
+           plan->dormant ? "dormant" : "awake", settings, (char *)NULL, plan->environment);
 
     reprieve_status status = rp_fail_errno("cannot start the warden %s", plan->warden);
     kill(task, SIGKILL);
@@ -102,12 +124,19 @@ reprieve_status rp_launch(const rp_launch_plan *plan)
     sigprocmask(SIG_SETMASK, &all, &before);
 
     reprieve_status status = REPRIEVE_OK;
+    pmi_detour detour = plan_detour(plan);
     pid_t task = fork();
     if (task < 0)
         status = rp_fail_errno("cannot fork the warden");
     else if (task)
-        status = become_warden(plan, task, gate[1], socket);
+        status = become_warden(plan, task, gate[1], &detour, socket);
     close(gate[1]);
+    if (detour.slurm >= 0) {
+        if (!task)
+            dup2(detour.pair[0], detour.slurm);
+        close(detour.pair[0]);
+        close(detour.pair[1]);
+    }
     if (!task)
         become_task(plan, gate[0], socket);
     close(gate[0]);

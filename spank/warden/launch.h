@@ -12,6 +12,8 @@
 enum {
     RP_ARG_TASK = 1, /* a process id */
     RP_ARG_GATE,     /* a descriptor: the task starts when a byte is written to it */
+    RP_ARG_PMI_TASK, /* two descriptors to relay between, or -1 */
+    RP_ARG_PMI_SLURM,
     RP_ARG_SOCKET,
     RP_ARG_SCONTROL,
     RP_ARG_MODE, /* "awake" or "dormant" */
@@ -25,6 +27,7 @@ typedef struct {
     char *const *environment; /* the warden's */
     const rp_settings *settings;
     bool dormant;
+    const char *pmi_fd; /* the task's PMI_FD, or NULL */
     /* The job's id if the task is its batch script, which then leads a process group as usual. */
     const char *script_of;
     /* Sets a variable for the task. */

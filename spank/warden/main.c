@@ -15,7 +15,13 @@
 #include "warden/state.h"
 #include "warden/warden.h"
 
-#define GATE_FD 3
+/* The descriptors that we keep of those that we inherit, in the order of their arguments. */
+enum {
+    GATE_FD = 3,
+    PMI_TASK_FD,
+    PMI_SLURM_FD,
+    FIRST_FREE_FD,
+};
 
 static void notify(rp_warden *warden, rp_peer_kind kind, uint32_t reasons)
 {
@@ -68,31 +74,42 @@ static void act(rp_warden *warden, const rp_action *action)
         break;
     case RP_DO_EXIT:
         rp_peers_update_script(warden);
+        rp_pmi_serve(&warden->pmi);
+        rp_pmi_release(&warden->pmi);
         rp_signals_exit(warden, action->status);
     }
 }
 
-static void wait_for_events(rp_warden *warden, int64_t now_ms)
+static void wait_for_events(rp_warden *warden, int64_t now_ms, int64_t vigil_ms)
 {
     int64_t policy_ms = rp_policy_wake_ms(&warden->policy, now_ms);
     int64_t scontrol_ms = rp_scontrol_expire(&warden->scontrol, now_ms);
-    int64_t wait_ms = MIN(policy_ms, scontrol_ms) - rp_now_ms();
-    struct pollfd watched[RP_PEERS_MAX + 2] = {{.fd = warden->signals, .events = POLLIN}};
-    poll(watched, 1 + rp_peers_watch(warden, watched + 1), (int)MIN(MAX(wait_ms, 0), INT_MAX));
+    int64_t wait_ms = MIN(MIN(policy_ms, scontrol_ms), vigil_ms) - rp_now_ms();
+    struct pollfd watched[RP_PMI_SOCKETS + RP_PEERS_MAX + 2] = {
+        {.fd = warden->signals, .events = POLLIN}};
+    rp_pmi_watch(&warden->pmi, watched + 1);
+    size_t count = 1 + RP_PMI_SOCKETS;
+    count += rp_peers_watch(warden, watched + count);
+    poll(watched, count, (int)MIN(MAX(wait_ms, 0), INT_MAX));
 }
 
 static _Noreturn void serve(rp_warden *warden)
 {
     for (;;) {
         int64_t now_ms = rp_now_ms();
+        int64_t vigil_ms = rp_vigil_serve(warden, now_ms);
         rp_action action = rp_policy_next(&warden->policy, now_ms);
         act(warden, &action);
         if (action.kind)
             continue;
         rp_peers_update_script(warden);
-        wait_for_events(warden, now_ms);
+        if (!rp_policy_is_busy(&warden->policy, now_ms))
+            rp_pmi_release(&warden->pmi);
+        wait_for_events(warden, now_ms, vigil_ms);
         /* Ranks first: a failure outranks the SIGTERM that it sets off. */
         rp_peers_serve(warden);
+        if (rp_pmi_serve(&warden->pmi))
+            rp_peers_abort(warden);
         rp_signals_serve(warden);
     }
 }
@@ -139,11 +156,26 @@ static reprieve_status configure(rp_warden *warden, char **argv)
     return REPRIEVE_OK;
 }
 
-static reprieve_status start(rp_warden *warden, char **argv, int gate)
+static void keep_descriptors(rp_warden *warden, char **argv)
+{
+    /* First out of the way, since one may lie where another belongs. */
+    int copies[FIRST_FREE_FD];
+    for (int fd = GATE_FD; fd < FIRST_FREE_FD; fd++) {
+        int64_t given = -1;
+        rp_parse_count(argv[RP_ARG_GATE + fd - GATE_FD], &given);
+        copies[fd] = fcntl((int)given, F_DUPFD, FIRST_FREE_FD);
+    }
+    for (int fd = GATE_FD; fd < FIRST_FREE_FD; fd++)
+        if ((copies[fd] = dup3(copies[fd], fd, O_CLOEXEC)) < 0)
+            close(fd);
+    closefrom(FIRST_FREE_FD);
+    rp_pmi_init(&warden->pmi, copies[PMI_TASK_FD], copies[PMI_SLURM_FD]);
+}
+
+static reprieve_status start(rp_warden *warden, char **argv)
 {
     prctl(PR_SET_NAME, RP_WARDEN_NAME);
-    dup2(gate, GATE_FD);
-    closefrom(GATE_FD + 1);
+    keep_descriptors(warden, argv);
     reprieve_status status = configure(warden, argv);
     if (status)
         return status;
@@ -160,14 +192,12 @@ int rp_warden_main(int argc, char **argv)
 {
     static rp_warden warden;
     int64_t task;
-    int64_t gate;
-    if (argc != RP_ARG_COUNT || !rp_parse_count(argv[RP_ARG_TASK], &task) ||
-        !rp_parse_count(argv[RP_ARG_GATE], &gate)) {
+    if (argc != RP_ARG_COUNT || !rp_parse_count(argv[RP_ARG_TASK], &task)) {
         rp_log("warden: this is for the plugin of the same release; use `reprieve run`");
         return EXIT_FAILURE;
     }
     warden.task = (pid_t)task;
-    if (start(&warden, argv, (int)gate)) {
+    if (start(&warden, argv)) {
         rp_log("%s", rp_error());
         return EXIT_FAILURE;
     }

@@ -20,7 +20,8 @@ static bool add_peer(rp_warden *warden, int socket, rp_peer_kind kind)
         close(socket);
         return false;
     }
-    warden->peers[warden->peer_count++] = (rp_peer){kind, socket, pid, RP_NONE};
+    warden->peers[warden->peer_count++] =
+        (rp_peer){.kind = kind, .socket = socket, .pid = pid, .rank = RP_NONE};
     return true;
 }
 
@@ -138,6 +139,36 @@ static void end_rank(rp_warden *warden, rp_peer *peer, rp_outcome outcome, uint3
                          outcome, reasons);
     if (outcome == RP_OUTCOME_STOPPED && warden->leaver_count < RP_PEERS_MAX)
         warden->leavers[warden->leaver_count++] = peer->pid;
+    peer->has_stopped = outcome == RP_OUTCOME_STOPPED;
+    if (peer->rank != RP_NONE && rp_is_failure(outcome, reasons))
+        rp_vigil_note_failure(warden, peer);
+}
+
+void rp_peers_give_up(rp_warden *warden, rp_peer *peer)
+{
+    end_rank(warden, peer, RP_OUTCOME_FAILED, 0);
+    /* If it wakes, it must not wait for a release. */
+    shutdown(peer->socket, SHUT_WR);
+}
+
+void rp_peers_abort(rp_warden *warden)
+{
+    for (rp_peer *peer = warden->peers; peer < warden->peers + warden->peer_count; peer++) {
+        if (peer->kind != RP_PEER_RANK || peer->rank == RP_NONE)
+            continue;
+        rp_voice_abort(warden, peer->rank);
+        rp_peers_give_up(warden, peer);
+        /* It would wait for Slurm to kill it. Its death is what tells the other ranks. */
+        rp_vigil_end(warden, peer->pid);
+    }
+}
+
+static void hear_ended_rank(rp_warden *warden, rp_peer *peer, const rp_wire_message *message)
+{
+    if (!peer->has_stopped || message->verb != RP_WIRE_END || message->outcome != RP_OUTCOME_BROKEN)
+        return;
+    peer->has_stopped = false;
+    rp_policy_stop_broke(&warden->policy, rp_now_ms(), peer->rank);
 }
 
 static void hear_rank(rp_warden *warden, rp_peer *peer, rp_wire_message *message)
@@ -203,6 +234,7 @@ static bool hear_newcomer(rp_warden *warden, rp_peer *peer, const rp_wire_messag
         return false;
     }
     peer->kind = RP_PEER_RANK;
+    rp_vigil_note_new_run(warden, peer->pid);
     rp_policy_rank_joined(&warden->policy);
     rp_voice_clamps(warden);
     return true;
@@ -215,6 +247,9 @@ static bool hear(rp_warden *warden, rp_peer *peer, rp_wire_message *message)
         return hear_newcomer(warden, peer, message);
     case RP_PEER_RANK:
         hear_rank(warden, peer, message);
+        return true;
+    case RP_PEER_ENDED_RANK:
+        hear_ended_rank(warden, peer, message);
         return true;
     case RP_PEER_STEP:
     case RP_PEER_OPEN_STEP:
@@ -246,8 +281,12 @@ static bool serve(rp_warden *warden, rp_peer *peer)
 
 static void drop(rp_warden *warden, rp_peer *peer)
 {
+    if (peer->kind == RP_PEER_RANK && peer->rank != RP_NONE)
+        rp_voice_death(warden, peer->rank, rp_exit_status(peer->pid));
     if (peer->kind == RP_PEER_RANK)
         end_rank(warden, peer, RP_OUTCOME_FAILED, 0);
+    else if (peer->kind == RP_PEER_ENDED_RANK)
+        rp_vigil_note_close(warden, peer->pid);
     else if (peer->kind == RP_PEER_OPEN_STEP)
         rp_policy_step_ended(&warden->policy, RP_OUTCOME_FAILED);
     close(peer->socket);

@@ -10,10 +10,12 @@
 #include "base/reason.h"
 #include "warden/decision.h"
 
-/* Other wardens step in only if the leading one has not, and not all at once. */
+/* `scancel JOB.STEP` kills node by node, so the last wardens see ranks fail before they die too. */
+#define SETTLE_MS (2 * RP_SECOND_MS)
+/* Deputies step in only if the leading warden has not, and one after another. */
 #define BACKSTOP_MS (3 * RP_SECOND_MS)
+#define TURN_MS RP_SECOND_MS
 #define STAGGER_MS 100
-#define STAGGER_SLOTS 100
 /* A signal that is sent to every process can kill the task before it reaches us. */
 #define OWN_SIGNAL_MS 500
 
@@ -39,6 +41,26 @@ void rp_policy_init(rp_policy *policy, const rp_job *job, const rp_settings *set
 bool rp_policy_leads(const rp_policy *policy)
 {
     return policy->has_rank_zero || policy->known.job.task <= 0;
+}
+
+/* Ranks 1, 2, 4, 8... and the last: few, yet on several nodes however the ranks are laid out. */
+bool rp_policy_is_deputy(const rp_policy *policy, int64_t rank)
+{
+    return rank > 0 && (powerof2(rank) || rank == policy->run_size - 1);
+}
+
+static int64_t turn_ms(int64_t rank)
+{
+    int64_t delay_ms = SETTLE_MS + BACKSTOP_MS;
+    for (int64_t before = rank - 1; before > 0; before /= 2)
+        delay_ms += TURN_MS;
+    return delay_ms;
+}
+
+bool rp_policy_is_busy(const rp_policy *policy, int64_t now_ms)
+{
+    return policy->phase == RP_DECIDING || policy->phase == RP_LINGERING ||
+           now_ms < policy->hold_ms;
 }
 
 void rp_policy_configure(rp_policy *policy, int64_t now_ms, const rp_settings *settings)
@@ -88,8 +110,10 @@ rp_delivery rp_policy_signal(rp_policy *policy, int64_t now_ms, int signal, bool
         rp_decision_refresh(policy, now_ms);
     if (!policy->awake || !reasons)
         return RP_PASS_ON;
-    if (reasons & RP_TERM)
+    if (reasons & RP_TERM) {
         policy->term_ms = MIN(policy->term_ms, now_ms);
+        policy->hold_ms = 0;
+    }
     if (policy->exit_ms != RP_NEVER)
         policy->exit_ms = MIN(policy->exit_ms, now_ms);
 
@@ -109,15 +133,15 @@ void rp_policy_warned(rp_policy *policy, bool caught)
     policy->tried_warning |= caught;
 }
 
-static bool died_of(int status, int signal)
+bool rp_died_of(int status, int signal)
 {
     return WIFSIGNALED(status) ? WTERMSIG(status) == signal : WEXITSTATUS(status) == 128 + signal;
 }
 
 void rp_policy_task_ended(rp_policy *policy, int64_t now_ms, int status)
 {
-    bool signal_may_follow = (died_of(status, SIGTERM) && policy->term_ms == RP_NEVER) ||
-                             (died_of(status, chosen_signal(policy)) && !policy->had_signal);
+    bool signal_may_follow = (rp_died_of(status, SIGTERM) && policy->term_ms == RP_NEVER) ||
+                             (rp_died_of(status, chosen_signal(policy)) && !policy->had_signal);
     policy->task_status = status;
     policy->exit_ms = now_ms + (policy->awake && signal_may_follow ? OWN_SIGNAL_MS : 0);
 }
@@ -148,8 +172,10 @@ void rp_policy_progress(rp_policy *policy, const rp_wire_message *report)
     /* A run opens with a strike against it, which its first commit takes away. */
     policy->known.committed |= !report->strikes;
     policy->known.idled = false;
-    if (report->verb == RP_WIRE_OPEN && report->rank == 0)
-        policy->has_rank_zero = true;
+    if (report->verb == RP_WIRE_OPEN) {
+        policy->run_size = report->ranks;
+        policy->has_rank_zero |= report->rank == 0;
+    }
 }
 
 static void note_close(rp_policy *policy)
@@ -157,15 +183,28 @@ static void note_close(rp_policy *policy)
     policy->known.idled = !policy->known.committed && !policy->ranks && !policy->steps;
 }
 
-static void rank_failed(rp_policy *policy, int64_t now_ms, int64_t rank, bool elsewhere)
+static void rank_failed(rp_policy *policy, int64_t now_ms, int64_t rank)
 {
     /* A rank that dies after a SIGTERM was meant to end. A SIGTERM that follows changes nothing. */
     if (policy->known.reasons != RP_TERM)
         policy->known.reasons |= RP_FAILURE;
     if (rp_policy_leads(policy))
-        rp_decision_begin(policy, now_ms);
-    else if (!elsewhere)
-        decide_quietly(policy, now_ms + BACKSTOP_MS + rank % STAGGER_SLOTS * STAGGER_MS);
+        rp_decision_begin(policy, now_ms + (policy->known.job.step == RP_NONE ? 0 : SETTLE_MS));
+    else if (rp_policy_is_deputy(policy, rank))
+        decide_quietly(policy, now_ms + turn_ms(rank));
+    else if (policy->known.reasons != RP_TERM) /* one exit can make srun kill the deputies */
+        policy->hold_ms = now_ms + turn_ms(policy->run_size - 1) + TURN_MS;
+}
+
+void rp_policy_stop_broke(rp_policy *policy, int64_t now_ms, int64_t rank)
+{
+    if (!policy->has_rank_zero)
+        rank_failed(policy, now_ms, rank);
+}
+
+bool rp_is_failure(rp_outcome outcome, uint32_t reasons)
+{
+    return outcome == RP_OUTCOME_BROKEN || (outcome == RP_OUTCOME_FAILED && !reasons);
 }
 
 static void rank_stopped(rp_policy *policy, int64_t now_ms, int64_t rank, uint32_t reasons)
@@ -193,11 +232,11 @@ void rp_policy_rank_ended(rp_policy *policy, int64_t now_ms, int64_t rank, bool 
     }
     policy->outcome = MAX(policy->outcome, outcome);
     policy->halted = true;
-    if (outcome == RP_OUTCOME_STOPPED || (outcome == RP_OUTCOME_FAILED && reasons)) {
+    if (rp_is_failure(outcome, reasons)) {
+        rank_failed(policy, now_ms, rank);
+    } else {
         policy->spares_task |= is_task;
         rank_stopped(policy, now_ms, rank, reasons);
-    } else {
-        rank_failed(policy, now_ms, rank, outcome == RP_OUTCOME_BROKEN);
     }
 }
 
@@ -231,7 +270,7 @@ static void judge_exit(rp_policy *policy, int64_t now_ms)
         return;
     if (known->warned && (!status || status == W_EXITCODE(EX_TEMPFAIL, 0)))
         known->reasons |= policy->had_signal ? RP_SIGNAL : RP_TIMELIMIT;
-    else if (policy->had_signal && died_of(status, chosen_signal(policy)))
+    else if (policy->had_signal && rp_died_of(status, chosen_signal(policy)))
         known->reasons |= RP_SIGNAL;
 
     if (known->reasons || policy->term_ms != RP_NEVER) {
@@ -252,7 +291,7 @@ static rp_action next_for_ended_task(rp_policy *policy, int64_t now_ms)
     }
     rp_action action = rp_decision_next(policy, now_ms);
     if (action.kind || !policy->exit_judged || policy->ranks || policy->steps ||
-        policy->phase == RP_DECIDING || policy->phase == RP_LINGERING)
+        rp_policy_is_busy(policy, now_ms))
         return action;
     bool stopped = policy->outcome == RP_OUTCOME_STOPPED;
     return (rp_action){RP_DO_EXIT,
@@ -314,7 +353,7 @@ rp_action rp_policy_next(rp_policy *policy, int64_t now_ms)
 int64_t rp_policy_wake_ms(const rp_policy *policy, int64_t now_ms)
 {
     int64_t wake_ms = rp_decision_wake_ms(policy);
-    int64_t moments_ms[] = {rp_stop_time_ms(&policy->known), policy->exit_ms};
+    int64_t moments_ms[] = {rp_stop_time_ms(&policy->known), policy->exit_ms, policy->hold_ms};
     for (size_t i = 0; i < RP_COUNT(moments_ms); i++)
         if (moments_ms[i] > now_ms)
             wake_ms = MIN(wake_ms, moments_ms[i]);

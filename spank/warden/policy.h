@@ -61,6 +61,8 @@ typedef struct {
 
     int ranks; /* between HELLO and END */
     int steps; /* with a run open */
+    int64_t run_size;
+    int64_t hold_ms; /* until when we stay, while other wardens see to a failure */
     rp_outcome outcome;
     uint32_t notified;
     uint32_t for_steps;
@@ -91,6 +93,18 @@ void rp_policy_init(rp_policy *policy, const rp_job *job, const rp_settings *set
 /* Whether this warden watches the deadline and speaks for its step or script. */
 bool rp_policy_leads(const rp_policy *policy);
 
+/* Whether the warden of this rank steps in if the leading one does not see to a failure. */
+bool rp_policy_is_deputy(const rp_policy *policy, int64_t rank);
+
+/* Whether a requeue may be on its way, which the end of the step would forestall. */
+bool rp_policy_is_busy(const rp_policy *policy, int64_t now_ms);
+
+/* By the signal itself, or as a shell reports it. */
+bool rp_died_of(int status, int signal);
+
+/* As opposed to a close or a stop, even one whose save failed. */
+bool rp_is_failure(rp_outcome outcome, uint32_t reasons);
+
 /* Ends dormancy, with these settings from now on. */
 void rp_policy_configure(rp_policy *policy, int64_t now_ms, const rp_settings *settings);
 
@@ -104,6 +118,8 @@ void rp_policy_rank_joined(rp_policy *policy);
 void rp_policy_progress(rp_policy *policy, const rp_wire_message *report);
 void rp_policy_rank_ended(rp_policy *policy, int64_t now_ms, int64_t rank, bool is_task,
                           rp_outcome outcome, uint32_t reasons);
+/* The rank had stopped, and then lost rank 0, whose warden was to requeue. */
+void rp_policy_stop_broke(rp_policy *policy, int64_t now_ms, int64_t rank);
 
 /* In the batch script's warden: a step has opened a run, or is done with it. */
 void rp_policy_step_opened(rp_policy *policy);

@@ -55,6 +55,7 @@ static reprieve_status start_warden(const rp_settings *settings)
         .scontrol = access(RP_SCONTROL, X_OK) ? "scontrol" : RP_SCONTROL,
         .environment = environ,
         .settings = settings,
+        .pmi_fd = getenv("PMI_FD"),
         .export = export,
     });
 }

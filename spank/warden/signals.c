@@ -107,7 +107,7 @@ static void reap(rp_warden *warden)
             /* Its last words come first. */
             rp_peers_serve(warden);
             warden->task = 0;
-            rp_policy_task_ended(&warden->policy, rp_now_ms(), status);
+            rp_policy_task_ended(&warden->policy, rp_now_ms(), rp_vigil_status(warden, status));
         }
     }
 }

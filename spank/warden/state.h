@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "warden/family.h"
+#include "warden/pmi.h"
 #include "warden/policy.h"
 #include "warden/scontrol.h"
 #include "warden/witness.h"
@@ -27,7 +28,24 @@ typedef struct {
     int socket;
     pid_t pid;
     int64_t rank; /* RP_NONE before OPEN */
+    int64_t silent_ms;
+    bool has_stopped;
 } rp_peer;
+
+/* The process of a rank whose run has failed. */
+typedef struct {
+    pid_t pid;
+    int64_t rank;
+    int64_t waited_ms;
+    bool is_in_run; /* it has not even closed the run */
+} rp_survivor;
+
+typedef struct {
+    int64_t ticked_ms;
+    bool has_killed;
+    size_t survivor_count;
+    rp_survivor survivors[RP_PEERS_MAX];
+} rp_vigil;
 
 /* The settings of a `reprieve run` below us. */
 typedef struct {
@@ -50,6 +68,8 @@ typedef struct {
     rp_settings asked; /* the policy's, before the site's limits */
     rp_scontrol scontrol;
     rp_voice voice;
+    rp_vigil vigil;
+    rp_pmi pmi;
 
     pid_t task; /* 0 once it has ended */
     pid_t task_group;
@@ -78,6 +98,20 @@ size_t rp_peers_watch(const rp_warden *warden, struct pollfd *watched);
 void rp_peers_serve(rp_warden *warden);
 void rp_peers_tell(rp_warden *warden, rp_peer_kind kind, const rp_wire_message *message);
 void rp_peers_update_script(rp_warden *warden);
+/* Takes an attached rank for failed, and hangs up on it. */
+void rp_peers_give_up(rp_warden *warden, rp_peer *peer);
+/* The task has called MPI_Abort. */
+void rp_peers_abort(rp_warden *warden);
+
+/* vigil.c: silent ranks, and survivors. */
+void rp_vigil_note_failure(rp_warden *warden, const rp_peer *peer);
+void rp_vigil_note_close(rp_warden *warden, pid_t pid);
+void rp_vigil_note_new_run(rp_warden *warden, pid_t pid);
+void rp_vigil_end(rp_warden *warden, pid_t pid);
+/* Gives the time to call again. */
+int64_t rp_vigil_serve(rp_warden *warden, int64_t now_ms);
+/* The task's wait status, changed so that a rank that we killed hides no other's exit code. */
+int rp_vigil_status(const rp_warden *warden, int status);
 
 /* signals.c: signals and children. */
 bool rp_signals_start(rp_warden *warden);
@@ -91,6 +125,10 @@ void rp_voice_clamps(rp_warden *warden);
 void rp_voice_facts(rp_warden *warden, bool answered);
 void rp_voice_notice(rp_warden *warden, uint32_t reasons);
 void rp_voice_warning(rp_warden *warden, rp_catchers catchers);
+void rp_voice_death(rp_warden *warden, int64_t rank, int status);
+void rp_voice_abort(rp_warden *warden, int64_t rank);
+void rp_voice_silence(rp_warden *warden, int64_t rank, int64_t silent_ms);
+void rp_voice_survivor(rp_warden *warden, int64_t rank, int64_t grace_ms);
 void rp_voice_verdict(rp_warden *warden, const rp_action *action);
 
 #endif

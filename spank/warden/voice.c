@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -177,6 +178,52 @@ void rp_voice_warning(rp_warden *warden, rp_catchers catchers)
     else if (!catchers.has_steps)
         rp_log("the job ends in %s, but no process catches SIG%s; leaving it to run",
                time_left(warden).text, signal);
+}
+
+static void say_of_rank(rp_warden *warden, const char *event, int64_t rank, const sentence *what)
+{
+    const char *node = warden->policy.known.job.node;
+    json_t *about = fields(warden, RP_FAILURE);
+    json_object_set_new(about, "rank", json_integer(rank));
+    json_object_set_new(about, "node", rp_json_text(node));
+    rp_journal_announce(journal(warden), event, about, "rank %" PRId64 " on %s %s", rank, node,
+                        what->text);
+}
+
+void rp_voice_death(rp_warden *warden, int64_t rank, int status)
+{
+    sentence what = {"has ended without closing the run"};
+    if (WIFSIGNALED(status))
+        RP_FORMAT(what.text, "was killed by signal %d (%s)", WTERMSIG(status),
+                  strsignal(WTERMSIG(status)));
+    else if (status)
+        RP_FORMAT(what.text, "has exited with code %d without closing the run",
+                  WEXITSTATUS(status));
+    say_of_rank(warden, "rank-lost", rank, &what);
+}
+
+void rp_voice_abort(rp_warden *warden, int64_t rank)
+{
+    say_of_rank(warden, "rank-lost", rank, &(sentence){"has called MPI_Abort"});
+}
+
+void rp_voice_silence(rp_warden *warden, int64_t rank, int64_t silent_ms)
+{
+    sentence what;
+    RP_FORMAT(what.text, "is frozen: its warden has not heard from it for %s",
+              rp_show_duration(silent_ms).text);
+    say_of_rank(warden, "rank-lost", rank, &what);
+}
+
+void rp_voice_survivor(rp_warden *warden, int64_t rank, int64_t grace_ms)
+{
+    const rp_policy *policy = &warden->policy;
+    if (!rp_policy_leads(policy) && !rp_policy_is_deputy(policy, rank))
+        return;
+    sentence what;
+    RP_FORMAT(what.text, "is still there %s after the run failed; killing it, and any like it",
+              rp_show_duration(grace_ms).text);
+    say_of_rank(warden, "warning", rank, &what);
 }
 
 static void say_refusal(rp_warden *warden, const rp_action *action)

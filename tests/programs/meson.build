@@ -8,3 +8,13 @@ shared_module(
   override_options: ['b_sanitize=none'],
 )
 executable('lessee', 'lessee.c', dependencies: [libreprieve, threads])
+
+mpich = dependency('mpich', required: false)
+if mpich.found()
+  shared_module(
+    'aborter',
+    'aborter.c',
+    dependencies: [mpich, threads],
+    override_options: ['b_sanitize=none'],
+  )
+endif

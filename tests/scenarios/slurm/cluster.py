@@ -10,10 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from textwrap import dedent
 
-from harness import ROOT, Training, clean_environment, wait_for
+from harness import BUILD, ROOT, Training, clean_environment, wait_for
 
 PRIVATE_SLURM = ROOT / "contrib/private-slurm"
 LISTENER = f"{sys.executable} {Path(__file__).with_name('listener.py')}"
+# Before the trainer, with `srun --mpi=pmi2`: SIGUSR2 then has it call MPI_Abort.
+UNDER_MPI = f"env LD_PRELOAD={BUILD}/tests/programs/libaborter.so"
 PATIENCE_S = 150
 ENDED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL"}
 

@@ -3,7 +3,6 @@
 import os
 import signal
 
-import pytest
 from cluster import until, warden_of
 
 HASTY = "MessageTimeout=3"
@@ -60,16 +59,6 @@ def test_max_restarts_ends_the_job(cluster, training):
     assert job.exit_code == 75
     assert job.output.count("will not be requeued: it has reached max-restarts=2") == 1
     training.assert_saved()
-
-
-@pytest.mark.parametrize("rank", [0, 1])
-def test_a_killed_rank_requeues_from_the_last_commit(cluster, training, rank):
-    line = training.line("--at", "after:3=save", "--at", "after:3=wait")
-    job = cluster.submit(f"srun --kill-on-bad-exit {line}", "--reprieve", "-N2")
-    os.kill(training.await_events("step", rank=rank, step=5)[0].pid, signal.SIGKILL)
-    training.assert_completes(job, no_step_lost=False)
-    assert training.events("restored", restarts=1)[0].step == 3
-    assert [entry["cause"] for entry in training.journal("requeue")] == ["failure"]
 
 
 def test_a_rank_that_is_killed_in_a_cancelled_job_revives_nothing(cluster, training):

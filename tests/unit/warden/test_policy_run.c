@@ -243,7 +243,8 @@ START_TEST(a_failure_outranks_the_term_that_follows_it)
     train_until(9, "");
     rp_policy_rank_ended(&policy, 9000, 0, true, RP_OUTCOME_BROKEN, RP_TERM);
     ck_assert_int_eq(get(SIGTERM), RP_PASS_ON);
-    expect("9 requeue for failure; 9 requeued");
+    at(11);
+    expect("11 requeue for failure; 11 requeued");
 }
 
 START_TEST(a_rank_that_dies_after_a_plain_term_is_no_failure)
@@ -251,7 +252,8 @@ START_TEST(a_rank_that_dies_after_a_plain_term_is_no_failure)
     train_until(9, "");
     broadcast(SIGTERM);
     end(0, RP_OUTCOME_FAILED, 0);
-    expect("9 notify term; 9 no cause");
+    at(11);
+    expect("9 notify term; 11 no cause");
 }
 
 START_TEST(the_warden_of_a_vanished_rank_steps_in_late_and_holds_its_exit)
@@ -262,16 +264,17 @@ START_TEST(the_warden_of_a_vanished_rank_steps_in_late_and_holds_its_exit)
     end(2, RP_OUTCOME_FAILED, 0);
     task_ends(KILLED(SIGKILL));
     at(60);
-    expect("13.2 requeue for failure; 13.2 requeued; 23.2 exit by KILL");
+    expect("16 requeue for failure; 16 requeued; 26 exit by KILL");
 }
 
 START_TEST(two_runs_with_no_checkpoint_end_the_job_unless_it_is_preempted)
 {
-    static const char *const traces[] = {"9 no progress", "9 requeue for preempt; 9 requeued"};
+    static const char *const traces[] = {"11 no progress", "11 requeue for preempt; 11 requeued"};
     train_until(9, "");
     progress(0, 2);
     controller.job.preempted = _i;
     end(0, RP_OUTCOME_FAILED, 0);
+    at(11);
     expect(traces[_i]);
 }
 

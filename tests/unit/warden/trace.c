@@ -162,7 +162,9 @@ void hello(void)
 void open_run(int64_t rank)
 {
     hello();
-    rp_policy_progress(&policy, &(rp_wire_message){.verb = RP_WIRE_OPEN, .rank = rank});
+    rp_policy_progress(
+        &policy,
+        &(rp_wire_message){.verb = RP_WIRE_OPEN, .rank = rank, .ranks = policy.known.job.tasks});
     settle();
 }
 

@@ -1,0 +1,31 @@
+/* Preloaded, it makes any program an MPI rank that calls MPI_Abort when it gets SIGUSR2. */
+#include <mpi.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+
+static sigset_t cue;
+
+static void *abort_on_cue(void *unused)
+{
+    sigwait(&cue, &(int){0});
+    MPI_Abort(MPI_COMM_WORLD, 9);
+    return unused;
+}
+
+__attribute__((constructor)) static void join(void)
+{
+    sigemptyset(&cue);
+    sigaddset(&cue, SIGUSR2);
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &cue, NULL);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    /* Shared memory would leave files behind a rank that is killed. */
+    setenv("UCX_TLS", "tcp,self", 1);
+    setenv("UCX_NET_DEVICES", "lo", 1);
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &(int){0});
+    pthread_create(&(pthread_t){0}, NULL, abort_on_cue, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
