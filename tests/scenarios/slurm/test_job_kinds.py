@@ -37,16 +37,15 @@ def test_a_heterogeneous_job_is_requeued_once_by_its_leader(start_cluster, tap, 
         srun {training.line()} : {training.line()}
     """
     job = Job(cluster, cluster.submit(script).id + "+0")
-    training.await_run()
-    os.kill(warden_of(training.events("step", rank=1)[0].pid), signal.SIGUSR1)
-    job.await_restarts(1)
 
-    def has_started():
-        # On an idle cluster, the backfill of 24.11 sleeps until something changes.
+    def has_started(restarts):
+        # On an idle cluster, backfill sleeps until something changes.
         cluster.ask("scontrol", "update", "PartitionName=urgent", "State=UP")
-        return job.state == "RUNNING"
+        return training.events("started", restarts=restarts)
 
-    until(has_started, "the restart")
+    until(lambda: has_started(0), "the first run")
+    os.kill(warden_of(training.await_events("step", rank=1)[0].pid), signal.SIGUSR1)
+    until(lambda: has_started(1), "the second run")
     training.assert_completes(job)
     assert training.events("finished")[0].ranks == 2
     assert tap.calls("requeue") == ["requeue Incomplete 1"]

@@ -34,10 +34,13 @@ def test_a_requeue_that_is_lost_on_the_way_is_sent_again(start_cluster, tap, tra
 
 def test_a_requeue_that_cannot_be_made_is_logged_with_its_cause(start_cluster, training):
     cluster = start_cluster(HASTY)
-    job = cluster.submit(f"srun {training.line()}", "--time=1", "--reprieve-lead=2m")
-    job.await_output("using half of the limit")  # so the warden has learnt the limit
+    gate, faults = training.slow_save()
+    job = cluster.submit(f"srun {training.line(**faults)}", "--time=60", "--reprieve-lead=24s")
     training.await_run()
+    job.end_in(26)
+    training.await_held(gate)
     os.kill(cluster.controller_pid(), signal.SIGKILL)
+    gate.unlink()
     job.await_output("will not be requeued: the controller did not take the request")
     assert "Unable to contact slurm controller" in training.journal("no-requeue")[0]["message"]
     training.await_events("stopped")
