@@ -5,8 +5,6 @@
 #include "coordinator/parts.h"
 #include "settings/quantity.h"
 
-#define AUTO_SILENCE_MS (5 * RP_MINUTE_MS)
-#define PATIENCE_MIN_MS (3 * RP_SECOND_MS)
 #define BEATS_PER_SILENCE 4
 #define RANKS_PER_SECOND 1000 /* keeps the coordinator's load level as a run grows */
 
@@ -24,10 +22,7 @@ static const rp_value *hang(const rp_coordinator *coordinator)
 
 static int64_t patience_ms(const rp_coordinator *coordinator)
 {
-    const rp_value *setting = hang(coordinator);
-    if (setting->form == RP_GIVEN)
-        return MAX(setting->number, PATIENCE_MIN_MS);
-    return setting->form == RP_OFF ? 0 : AUTO_SILENCE_MS;
+    return rp_silence_patience_ms(&coordinator->setup.settings);
 }
 
 int64_t rp_beat_period_ms(const rp_coordinator *coordinator)
@@ -35,7 +30,7 @@ int64_t rp_beat_period_ms(const rp_coordinator *coordinator)
     int64_t period_ms = coordinator->setup.ranks * RP_SECOND_MS / RANKS_PER_SECOND;
     int64_t limit_ms = patience_ms(coordinator);
     return MIN(MAX(period_ms, RP_SECOND_MS),
-               (limit_ms ? limit_ms : AUTO_SILENCE_MS) / BEATS_PER_SILENCE);
+               (limit_ms ? limit_ms : RP_AUTO_SILENCE_MS) / BEATS_PER_SILENCE);
 }
 
 bool rp_is_silent(const rp_coordinator *coordinator, const rp_rank *rank)

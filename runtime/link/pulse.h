@@ -6,9 +6,22 @@
 #include <stdbool.h>
 
 #include "base/clock.h"
+#include "settings/settings.h"
 
 /* A reset comes from a dying process or from the network. A peer that lives connects again. */
 #define RP_RESET_PATIENCE_MS (30 * RP_SECOND_MS)
+
+#define RP_AUTO_SILENCE_MS (5 * RP_MINUTE_MS)
+#define RP_SILENCE_MIN_MS (3 * RP_SECOND_MS)
+
+/* What `hang` allows; 0 is no limit. */
+static inline int64_t rp_silence_patience_ms(const rp_settings *settings)
+{
+    const rp_value *hang = &settings->value[RP_SET_HANG];
+    if (hang->form == RP_GIVEN)
+        return hang->number > RP_SILENCE_MIN_MS ? hang->number : RP_SILENCE_MIN_MS;
+    return hang->form == RP_OFF ? 0 : RP_AUTO_SILENCE_MS;
+}
 
 typedef struct {
     int64_t heard_ms;
