@@ -46,7 +46,8 @@ void rp_member_put_end(rp_member *member, rp_outcome outcome, uint32_t reasons)
                                                         .outcome = outcome,
                                                         .reasons = reasons,
                                                         .step = (int64_t)rp_member_steps(member)});
-    member->warden_expects_end = false;
+    /* A stop is not safe until rank 0's warden has requeued, so its breaking off is news too. */
+    member->warden_expects_end &= outcome == RP_OUTCOME_STOPPED;
 }
 
 /* The step that is under way may outlast the job, which must not be requeued then. */

@@ -30,12 +30,10 @@ static bool take(rp_pmi_lane *lane)
     if (lane->length || lane->from < 0)
         return false;
     ssize_t length = recv(lane->from, lane->bytes, sizeof lane->bytes, MSG_DONTWAIT);
-    if (length > 0) {
+    if (length > 0)
         lane->length = (size_t)length;
-    } else if (!length || errno != EAGAIN) {
-        shutdown(lane->to, SHUT_WR);
+    else if (!length || errno != EAGAIN)
         lane->from = -1;
-    }
     return length > 0;
 }
 
@@ -62,6 +60,11 @@ bool rp_pmi_serve(rp_pmi *pmi)
 {
     take(&pmi->answers);
     give(&pmi->answers);
+    /* Not the other way: slurmstepd would spin on the end of the stream, and log each turn. */
+    if (pmi->answers.from < 0 && pmi->answers.to >= 0) {
+        shutdown(pmi->answers.to, SHUT_WR);
+        pmi->answers.to = -1;
+    }
     /* A client awaits the answer to each request, so a read begins with a command. */
     rp_pmi_lane *requests = &pmi->requests;
     bool aborts =

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/reason.h"
+#include "link/pulse.h"
 #include "warden/decision.h"
 
 /* `scancel JOB.STEP` kills node by node, so the last wardens see ranks fail before they die too. */
@@ -183,7 +184,7 @@ static void note_close(rp_policy *policy)
     policy->known.idled = !policy->known.committed && !policy->ranks && !policy->steps;
 }
 
-static void rank_failed(rp_policy *policy, int64_t now_ms, int64_t rank)
+static void rank_failed(rp_policy *policy, int64_t now_ms, int64_t rank, bool others_know)
 {
     /* A rank that dies after a SIGTERM was meant to end. A SIGTERM that follows changes nothing. */
     if (policy->known.reasons != RP_TERM)
@@ -193,13 +194,14 @@ static void rank_failed(rp_policy *policy, int64_t now_ms, int64_t rank)
     else if (rp_policy_is_deputy(policy, rank))
         decide_quietly(policy, now_ms + turn_ms(rank));
     else if (policy->known.reasons != RP_TERM) /* one exit can make srun kill the deputies */
-        policy->hold_ms = now_ms + turn_ms(policy->run_size - 1) + TURN_MS;
+        policy->hold_ms = now_ms + turn_ms(policy->run_size - 1) + TURN_MS +
+                          (others_know ? 0 : RP_RESET_PATIENCE_MS);
 }
 
 void rp_policy_stop_broke(rp_policy *policy, int64_t now_ms, int64_t rank)
 {
     if (!policy->has_rank_zero)
-        rank_failed(policy, now_ms, rank);
+        rank_failed(policy, now_ms, rank, true);
 }
 
 bool rp_is_failure(rp_outcome outcome, uint32_t reasons)
@@ -233,7 +235,7 @@ void rp_policy_rank_ended(rp_policy *policy, int64_t now_ms, int64_t rank, bool 
     policy->outcome = MAX(policy->outcome, outcome);
     policy->halted = true;
     if (rp_is_failure(outcome, reasons)) {
-        rank_failed(policy, now_ms, rank);
+        rank_failed(policy, now_ms, rank, outcome == RP_OUTCOME_BROKEN);
     } else {
         policy->spares_task |= is_task;
         rank_stopped(policy, now_ms, rank, reasons);

@@ -7,24 +7,24 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "link/pulse.h"
 #include "warden/state.h"
 
-#define AUTO_SILENCE_MS (5 * RP_MINUTE_MS)
 /* The coordinator knows a silent rank's last step, and so speaks first. This also covers the two
  * seconds for which a suspension stops the task and not us. */
 #define DEFERENCE_MS (3 * RP_SECOND_MS)
-#define TICK_MIN_MS 250
 #define TICK_MAX_MS (5 * RP_SECOND_MS)
 #define STUCK_GRACE_MS (30 * RP_SECOND_MS)
 
-static const rp_value *hang(const rp_warden *warden)
+static bool is_off(const rp_warden *warden)
 {
-    return &warden->policy.known.settings.value[RP_SET_HANG];
+    return !rp_silence_patience_ms(&warden->policy.known.settings);
 }
 
 static int64_t patience_ms(const rp_warden *warden)
 {
-    return hang(warden)->form == RP_GIVEN ? hang(warden)->number : AUTO_SILENCE_MS;
+    return is_off(warden) ? RP_AUTO_SILENCE_MS
+                          : rp_silence_patience_ms(&warden->policy.known.settings);
 }
 
 void rp_vigil_note_failure(rp_warden *warden, const rp_peer *peer)
@@ -62,7 +62,7 @@ static int64_t grace_ms(const rp_warden *warden, const rp_survivor *survivor)
 {
     if (survivor->is_in_run)
         return MIN(patience_ms(warden), STUCK_GRACE_MS);
-    bool is_spared = hang(warden)->form == RP_OFF || warden->policy.run_size == 1;
+    bool is_spared = is_off(warden) || warden->policy.run_size == 1;
     return is_spared ? RP_NEVER : MAX(patience_ms(warden), STUCK_GRACE_MS);
 }
 
@@ -98,8 +98,8 @@ static void listen_to(rp_warden *warden, rp_peer *peer, int64_t elapsed_ms)
 int64_t rp_vigil_serve(rp_warden *warden, int64_t now_ms)
 {
     rp_vigil *vigil = &warden->vigil;
-    bool listens = warden->policy.ranks && hang(warden)->form != RP_OFF;
-    int64_t tick_ms = MIN(MAX(patience_ms(warden) / 8, TICK_MIN_MS), TICK_MAX_MS);
+    bool listens = warden->policy.ranks && !is_off(warden);
+    int64_t tick_ms = MIN(patience_ms(warden) / 8, TICK_MAX_MS);
     if (!listens && !vigil->survivor_count)
         return RP_NEVER;
     if (now_ms < vigil->ticked_ms + tick_ms)

@@ -2,11 +2,13 @@
 
 import os
 import signal
+import subprocess
+import sys
 import time
 
 import pytest
 from cluster import UNDER_MPI, until, warden_of
-from harness import COMMAND, wait_for
+from harness import COMMAND, ROOT, wait_for
 
 SAVE_AT_3 = ("--at", "after:3=save", "--at", "after:3=wait")
 HANG = "--reprieve-hang=8s"
@@ -40,16 +42,27 @@ def test_a_frozen_rank_is_named_and_requeues(cluster, training, rank, nodes):
     assert job.output.count("next line") == 1
 
 
-@pytest.mark.parametrize("fate", [signal.SIGKILL], ids=["dead"])
-def test_a_deputy_requeues_when_rank_zeros_node_is_lost(start_cluster, tap, training, fate):
-    script = f"srun --distribution=plane=2 {training.line(*SAVE_AT_3)}\necho next line"
-    job = start_cluster(plugin=tap.argument).submit(script, HANG, "-N2", "--ntasks-per-node=2")
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "frozen"])
+def test_a_deputy_requeues_when_rank_zeros_node_is_lost(cluster, training, fate):
+    script = f"srun {training.line(*SAVE_AT_3)}\necho next line"
+    job = cluster.submit(script, HANG, "-N2", "--ntasks-per-node=2")
     ranks = [pid_past_the_save(training, rank) for rank in (0, 1)]
     victims = [warden_of(pid) for pid in ranks] + (ranks if fate == signal.SIGSTOP else [])
     for pid in victims:
         os.kill(pid, fate)
     assert_one_requeue_from_the_save(training, job)
     assert job.output.count("next line") == 1
+
+
+def test_a_deputy_requeues_when_rank_zero_is_lost_in_the_middle_of_a_stop(cluster, training):
+    gate = training.gate()
+    line = training.line("--at", f"hook@0=hold:{gate}")
+    job = cluster.submit(f"srun {line}", "--reprieve", "-N2")
+    pid = training.await_run()
+    job.signal("USR1")
+    training.await_events("hook", 2)
+    os.kill(warden_of(pid), signal.SIGKILL)
+    training.assert_completes(job)
 
 
 def test_mpi_abort_requeues_with_the_flag_on_srun_alone_and_no_rank_beside_it(cluster, training):
@@ -59,6 +72,7 @@ def test_mpi_abort_requeues_with_the_flag_on_srun_alone_and_no_rank_beside_it(cl
     os.kill(pid_past_the_save(training, 1), signal.SIGUSR2)
     assert_one_requeue_from_the_save(training, job)
     assert "rank 1 on n2 has called MPI_Abort" in job.output
+    assert "mpi/pmi2" not in job.output  # slurmstepd has no complaint of the relay
     assert job.output.count("next line") == 1
 
 
@@ -140,3 +154,10 @@ def test_a_preemption_in_a_phase_longer_than_the_grace_time_loses_no_step(cluste
     assert training.events("restored", restarts=1)[0].step == 5
     gate.unlink()
     training.assert_completes(job)
+
+
+def test_a_short_soak_ends_exact_with_nothing_left_over():
+    kinds = ["kill-warden", "cancel-step", "freeze-controller", "kill-during-stop"]
+    command = [sys.executable, ROOT / "contrib/soak", "4", "--seed=1", "--only", *kinds]
+    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert "3 restarts; identical to an unbroken run, with nothing left over" in output

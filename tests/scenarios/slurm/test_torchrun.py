@@ -48,3 +48,12 @@ def test_a_worker_that_always_raises_is_requeued_until_that_gains_nothing(cluste
     assert job.end() == ("FAILED", 2)
     assert training.checkpoints() == ["step-000000004"]
     assert [event.step for event in training.events("restored", rank=0)] == [0, 4, 4]
+
+
+@pytest.mark.parametrize(("rank", "fate"), [(1, signal.SIGKILL), (0, signal.SIGSTOP)])
+def test_a_worker_that_is_killed_or_frozen_requeues(cluster, training, rank, fate):
+    job = submit(cluster, training.line("--set", "every=4steps", "--set", "hang=8s"))
+    os.kill(training.await_events("step", rank=rank, step=9)[0].pid, fate)
+    training.assert_completes(job, no_step_lost=False)
+    assert f"rank {rank} on n1" in job.output
+    assert [entry["cause"] for entry in training.journal("requeue")] == ["failure"]

@@ -67,6 +67,17 @@ START_TEST(other_wardens_never_call_and_stay_until_the_requeue_or_the_last_turn)
     ck_assert_int_eq(controller.queries, 0);
 }
 
+START_TEST(the_warden_of_a_dead_rank_stays_while_others_may_take_that_for_a_reset)
+{
+    start(3, "");
+    policy.known.job.tasks = 8;
+    open_run(3);
+    end(3, RP_OUTCOME_FAILED, 0);
+    task_ends(KILLED(SIGKILL));
+    at(600);
+    expect("39 exit by KILL");
+}
+
 START_TEST(a_deputy_adds_nothing_to_a_requeue_or_a_cancellation)
 {
     break_at_10(1, 4);
@@ -107,6 +118,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, thirteen_of_4096_wardens_are_deputies);
     tcase_add_loop_test(tests, other_wardens_never_call_and_stay_until_the_requeue_or_the_last_turn,
                         0, 2);
+    tcase_add_test(tests, the_warden_of_a_dead_rank_stays_while_others_may_take_that_for_a_reset);
     tcase_add_loop_test(tests, a_deputy_adds_nothing_to_a_requeue_or_a_cancellation, 0, 2);
     tcase_add_loop_test(tests, a_deputy_takes_over_a_stop_whose_leader_is_lost, 0, 3);
 }
