@@ -51,12 +51,10 @@ void rp_member_stop(rp_member *member)
     pthread_mutex_destroy(&member->lock);
 }
 
-void rp_member_attach(rp_member *member, rp_channel *channel, const rp_route *route, uint32_t rank,
-                      int64_t patience_ms)
+void rp_member_attach(rp_member *member, rp_channel *channel, const rp_route *route, uint32_t rank)
 {
     pthread_mutex_lock(&member->lock);
     rp_uplink_open(&member->link, channel, route, rank, rp_awake_ms(&member->clock));
-    member->link.ping.ms = patience_ms; /* rank 0 may freeze before its first ping says so */
     pthread_mutex_unlock(&member->lock);
     rp_notices_post(0);
 }

@@ -51,8 +51,7 @@ reprieve_status rp_member_start(rp_member *member, int warden);
 void rp_member_stop(rp_member *member);
 
 /* Takes over the channel. */
-void rp_member_attach(rp_member *member, rp_channel *channel, const rp_route *route, uint32_t rank,
-                      int64_t patience_ms);
+void rp_member_attach(rp_member *member, rp_channel *channel, const rp_route *route, uint32_t rank);
 
 /* From now on notices and proposals go to the voter, which the caller keeps. NULL ends that. */
 void rp_member_use_voter(rp_member *member, rp_voter *voter);

@@ -59,8 +59,7 @@ static reprieve_status connect_to_coordinator(reprieve_run *run)
         status = rp_host_join(run->host, &join, &channel);
     }
     if (channel)
-        rp_member_attach(&run->member, channel, &run->route, launch->rank,
-                         rp_silence_patience_ms(&run->launch.settings));
+        rp_member_attach(&run->member, channel, &run->route, launch->rank);
     return status;
 }
 
