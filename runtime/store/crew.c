@@ -3,6 +3,8 @@
 #include <sched.h>
 #include <sys/param.h>
 
+#include "base/text.h"
+
 size_t rp_crew_size(uint64_t pieces, size_t at_least)
 {
     cpu_set_t allowed[8]; /* one holds only 1024 processors */
@@ -24,4 +26,10 @@ void rp_crew_join(rp_crew *crew)
 {
     while (crew->count)
         pthread_join(crew->threads[--crew->count], NULL);
+}
+
+void rp_keep_first_error(rp_first_error *first)
+{
+    if (!atomic_exchange(&first->is_taken, true))
+        RP_COPY(first->text, rp_error());
 }

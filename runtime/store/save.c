@@ -31,8 +31,7 @@ struct rp_save {
     atomic_uint_fast64_t next_to_write;
     atomic_size_t next_slot;
     atomic_int failure; /* an errno */
-    atomic_flag has_gpu_error;
-    char gpu_error[RP_ERROR_MAX];
+    rp_first_error gpu_error;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -122,8 +121,7 @@ static void copy_span(rp_save *save, uint64_t span, char *bytes)
 {
     if (save->failure || !rp_source_copy(&save->source, span, bytes, save->buffer))
         return;
-    if (!atomic_flag_test_and_set(&save->has_gpu_error))
-        RP_COPY(save->gpu_error, rp_error());
+    rp_keep_first_error(&save->gpu_error);
     save->failure = EIO;
 }
 
@@ -225,8 +223,8 @@ reprieve_status rp_save_write(rp_save *save, rp_shard *shard)
     if (status)
         return status;
 
-    if (*save->gpu_error)
-        status = rp_fail(REPRIEVE_ERR_GPU, "%s", save->gpu_error);
+    if (save->gpu_error.is_taken)
+        status = rp_fail(REPRIEVE_ERR_GPU, "%s", save->gpu_error.text);
     else if (!finish_file(save, shard))
         status = rp_fail_errno("cannot write %s", save->path.text);
     if (close(save->fd) && !status)

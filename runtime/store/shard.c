@@ -6,7 +6,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/text.h"
 #include "store/buffer.h"
 #include "store/copy.h"
 #include "store/crew.h"
@@ -41,8 +40,7 @@ typedef struct {
 
     atomic_int failure;             /* an errno */
     atomic_uint_fast64_t bad_chunk; /* counted from 1 */
-    atomic_flag has_gpu_error;
-    char gpu_error[RP_ERROR_MAX];
+    rp_first_error gpu_error;
 } reading;
 
 /* Direct reads are the faster ones, unless the kernel has nearly all of the file in memory. */
@@ -210,8 +208,7 @@ static void load_piece(reading *job, uint64_t offset, char *slot)
             job->bad_chunk = chunk + 1;
     if (!job->image || job->bad_chunk || !deliver(job, (rp_chunks){first, end}, slot))
         return;
-    if (!atomic_flag_test_and_set(&job->has_gpu_error))
-        RP_COPY(job->gpu_error, rp_error());
+    rp_keep_first_error(&job->gpu_error);
     job->failure = EIO;
 }
 
@@ -264,8 +261,8 @@ static reprieve_status read_between(rp_shard_file *file, const rp_layout *layout
     load_pieces(&job);
     rp_crew_join(&crew);
     rp_image_free(job.image);
-    if (*job.gpu_error)
-        return rp_fail(REPRIEVE_ERR_GPU, "%s", job.gpu_error);
+    if (job.gpu_error.is_taken)
+        return rp_fail(REPRIEVE_ERR_GPU, "%s", job.gpu_error.text);
     if (job.bad_chunk)
         return rp_fail(REPRIEVE_ERR_DAMAGED,
                        "%s fails its checksum in the MiB that starts at byte %" PRIu64, file->path,

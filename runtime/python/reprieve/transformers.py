@@ -92,6 +92,9 @@ class Reprieve(TrainerCallback):
             {
                 "this release of Transformers is too old": not hasattr(trainer, "_run_epoch"),
                 "a hyperparameter search would share one directory": trial is not None,
+                "under FSDP or DeepSpeed its checkpoint is not known to resume exactly": (
+                    trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled
+                ),
                 "auto_find_batch_size is set": args.auto_find_batch_size,
                 "ignore_data_skip is set": args.ignore_data_skip,
                 "enable_jit_checkpoint would take SIGTERM": vars(args).get("enable_jit_checkpoint"),

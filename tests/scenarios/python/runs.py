@@ -9,7 +9,7 @@ from textwrap import dedent
 import numpy as np
 import reprieve
 import torch
-from harness import PATIENCE, clean_environment, wait_for
+from harness import PATIENCE, clean_environment
 
 
 def save(directory, state=None, values=None, steps=1, **options):
@@ -27,16 +27,6 @@ def restore(directory, state=None, **options):
 
 def steps_saved(directory):
     return [checkpoint.step for checkpoint in reprieve.checkpoints(directory)]
-
-
-def stop_at_next_step(run):
-    def agreed():
-        journals = (run.directory / "journal").glob("*.jsonl")
-        return sum(path.read_text().count("all ranks will save and stop") for path in journals)
-
-    before = agreed()
-    run.request_stop()
-    wait_for(lambda: agreed() > before, "the agreement")
 
 
 def restarts(directory):

@@ -8,7 +8,7 @@ import pytest
 import reprieve
 import reprieve.torch
 import torch
-from runs import assert_same, restarts, stop_at_next_step
+from runs import assert_same, restarts
 from torch import nn, optim
 from torch.optim import lr_scheduler
 from torchdata.stateful_dataloader import StatefulDataLoader
@@ -177,7 +177,7 @@ def train_epochs(directory, kind, tail, total=3, stop_in=(), order="shuffle", **
             for batch in loader:
                 fit(model, optimizer, batch)
                 if run.completed in stop_in:
-                    stop_at_next_step(run)
+                    run.request_stop()
                 run.step()
             with run.phase("eval") if tail == "phase" else contextlib.nullcontext():
                 run.values.setdefault("validated", []).append((epoch, torch.rand(1)))

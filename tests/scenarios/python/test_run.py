@@ -15,7 +15,7 @@ import pytest
 import reprieve
 import torch
 from harness import Training, wait_for
-from runs import Holder, python, restore, save, steps_saved, stop_at_next_step
+from runs import Holder, python, restore, save, steps_saved
 
 
 def journal(run, name):
@@ -191,7 +191,7 @@ def test_a_stop_runs_every_hook_after_the_commit_whatever_they_raise(tmp_path, c
         run.on_stop(lambda: seen.append((run.completed, steps_saved(tmp_path))))
         for step in run.steps(10):
             if step == 2:
-                stop_at_next_step(run)
+                run.request_stop()
                 assert run.stop_pending
     assert (stop.value.code, seen) == (75, [(3, [3])])
     assert "ZeroDivisionError" in capfd.readouterr().err
@@ -199,7 +199,7 @@ def test_a_stop_runs_every_hook_after_the_commit_whatever_they_raise(tmp_path, c
 
 def test_a_stop_that_is_swallowed_comes_again(tmp_path):
     with reprieve.Run(tmp_path) as run:
-        stop_at_next_step(run)
+        run.request_stop()
         for _ in range(2):
             with pytest.raises(reprieve.Stopped):
                 run.step()
@@ -227,7 +227,7 @@ def test_on_save_and_completed_serve_checkpoint_code_of_your_own(tmp_path):
             assert (run.completed, run.resumed) == (completed, completed > 0)
             for step in run.steps(9):
                 if step == stop_in:
-                    stop_at_next_step(run)
+                    run.request_stop()
 
     with pytest.raises(reprieve.Stopped):
         train(0, stop_in=5)

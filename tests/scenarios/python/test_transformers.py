@@ -194,6 +194,14 @@ def test_what_cannot_resume_is_refused_before_the_first_step(tmp_path, options, 
     assert not events
 
 
+@pytest.mark.parametrize("flag", ["is_fsdp_enabled", "is_deepspeed_enabled"])
+def test_sharded_training_is_refused(tmp_path, flag):
+    trainer = build(tmp_path, [Reprieve()])
+    setattr(trainer, flag, True)  # neither can be set up without a GPU
+    with pytest.raises(reprieve.UsageError, match="FSDP or DeepSpeed"):
+        trainer.train()
+
+
 def test_a_change_that_the_trainer_would_undo_cannot_be_allowed(tmp_path):
     trainer = build(tmp_path, [])
     Reprieve(allow_change="learning_rate").attach(trainer)

@@ -1,5 +1,6 @@
 /* The public calls, with one rank. */
 #include <pthread.h>
+#include <signal.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -30,6 +31,23 @@ START_TEST(leaving_the_loop_early_counts_that_step_once)
         sum += step + 1;
     ck_assert_int_eq(sum, 55);
     assert_ok(reprieve_close(run));
+}
+END_TEST
+
+START_TEST(a_stop_comes_at_the_end_of_the_step_in_which_it_was_noticed)
+{
+    signal(SIGTERM, SIG_DFL); /* Check has a handler, which a stop would run */
+    for (uint64_t stops = 1; stops <= 20; stops++) {
+        open_run();
+        assert_ok(reprieve_step(run));
+        if (stops % 2)
+            assert_ok(reprieve_request_stop(run));
+        else
+            raise(SIGTERM);
+        ck_assert_int_eq(reprieve_step(run), REPRIEVE_STOPPED);
+        ck_assert_int_eq(reprieve_completed(run), 2 * stops);
+        assert_ok(reprieve_close(run));
+    }
 }
 END_TEST
 
@@ -136,6 +154,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_test(tests, leaving_the_loop_early_counts_that_step_once);
     tcase_add_test(tests, a_save_holds_the_state_as_it_was_at_the_call);
+    tcase_add_test(tests, a_stop_comes_at_the_end_of_the_step_in_which_it_was_noticed);
     tcase_add_test(tests, calls_out_of_order_are_errors);
     tcase_add_test(tests, the_limits_on_ranks_and_tags_are_stated_when_exceeded);
     tcase_add_test(tests, another_thread_can_ask_to_stop_and_later_calls_repeat_the_verdict);
