@@ -206,17 +206,22 @@ static rp_lease_answer release(rp_table *table, semaphore *of, ticket *entry)
     return answer_for(of, RP_LEASE_DONE, 0);
 }
 
-static rp_lease_answer close_semaphore(rp_table *table, semaphore *closed)
+static void destroy(rp_table *table, semaphore *closed)
 {
-    rp_lease_answer answer = answer_for(closed, RP_LEASE_DONE, 0);
     ticket *entry, *next;
     HASH_ITER(hh, closed->by_id, entry, next) {
         if (entry->standing != HOLDING)
             wake(table, entry, RP_LEASE_CLOSED);
         discard(entry);
     }
-    HASH_DEL(table->semaphores, closed);
     free(closed);
+}
+
+static rp_lease_answer close_semaphore(rp_table *table, semaphore *closed)
+{
+    rp_lease_answer answer = answer_for(closed, RP_LEASE_DONE, 0);
+    HASH_DEL(table->semaphores, closed);
+    destroy(table, closed);
     return answer;
 }
 
@@ -369,8 +374,11 @@ void rp_table_free(rp_table *table)
 {
     if (!table)
         return;
-    semaphore *each, *next;
-    HASH_ITER(hh, table->semaphores, each, next)
-        close_semaphore(table, each);
+    semaphore *each = table->semaphores;
+    HASH_CLEAR(hh, table->semaphores);
+    for (semaphore *next; each; each = next) {
+        next = each->hh.next;
+        destroy(table, each);
+    }
     free(table);
 }

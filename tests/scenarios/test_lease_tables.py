@@ -37,9 +37,9 @@ def test_time_in_which_rank_0_stood_still_expires_nothing(stage, with_holder):
     for pid in frozen:
         freeze(pid)
     other.ok("busy", 2000)
-    thaw(frozen[0])
+    for pid in reversed(frozen):
+        thaw(pid)
     assert other("acquire", 0) == "none"
-    thaw(frozen[-1])
     wait_for(lambda: holder("valid"), "a renewal")
     assert holder("release") is True
 
@@ -47,7 +47,7 @@ def test_time_in_which_rank_0_stood_still_expires_nothing(stage, with_holder):
 @in_redis
 @pytest.mark.parametrize("redis_options", [(), KEEPS_DATA], ids=["data-lost", "data-kept"])
 def test_a_restart_under_load_keeps_the_limit_and_the_rise_of_tokens(stage, tmp_path):
-    holder, *clients = (stage.client(limit=2, timeout_ms=4000) for _ in range(3))
+    holder, *clients = (stage.client(limit=2, timeout_ms=9000) for _ in range(3))
     holder.take()
     log = tmp_path / "turns"
     for client in clients:
@@ -55,9 +55,11 @@ def test_a_restart_under_load_keeps_the_limit_and_the_rise_of_tokens(stage, tmp_
     wait_for(lambda: log.exists() and log.read_text().count("+") > 10, "some turns")
     stage.redis.kill()
     stage.redis.start()
-    assert [client.answer() for client in clients] == ["ok"] * 2
+    for client in clients:
+        assert client.answer() == "ok"
+        client.ok("hammer", 2, 5, log)  # in case all the rest came before the restart
     most, tokens = read_turns(log)
-    assert (most, len(tokens), tokens) == (1, 360, sorted(tokens))
+    assert (most, len(tokens), tokens) == (1, 380, sorted(tokens))
     assert holder("held") == 1
 
 

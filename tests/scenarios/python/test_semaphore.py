@@ -26,6 +26,19 @@ def url(tmp_path, backend):
         server.end()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def leave_no_thread_or_socket():
+    yield
+    gc.collect()
+
+
+def exit_code_of(call, method):
+    child = multiprocessing.get_context(method).Process(target=call)
+    child.start()
+    child.join(PATIENCE)
+    return child.exitcode
+
+
 def waiters(semaphore):
     return semaphore.metrics()["waiters"]
 
@@ -51,9 +64,11 @@ def test_timeouts_and_arguments_as_people_write_them(url):
 
 
 def test_a_lease_outlives_its_object(url):
-    reprieve.Semaphore(1, "db", url=url).acquire()
-    gc.collect()
-    assert reprieve.Semaphore(1, "db", url=url).get_value() == 1
+    def acquire_and_forget():
+        reprieve.Semaphore(1, "db", url=url).acquire()
+        assert reprieve.Semaphore(1, "db", url=url).get_value() == 1
+
+    assert exit_code_of(acquire_and_forget, "fork") == 0  # only an exit ends that lease
 
 
 def test_ctrl_c_ends_a_wait(url):
@@ -116,12 +131,8 @@ def test_a_child_has_leases_of_its_own(url, method):
     semaphore = reprieve.Semaphore(2, url=url)
     assert b"secret" not in pickle.dumps(semaphore)
     with semaphore:
-        context = multiprocessing.get_context(method)
-        for call, code in ((semaphore.release, 1), (semaphore.acquire, 0)):
-            child = context.Process(target=call)
-            child.start()
-            child.join(PATIENCE)
-            assert child.exitcode == code
+        assert exit_code_of(semaphore.release, method) == 1
+        assert exit_code_of(semaphore.acquire, method) == 0
         assert semaphore.metrics()["acquires"] == 2
         assert semaphore.release()
         semaphore.acquire()

@@ -23,10 +23,10 @@ typedef struct {
         HOLDING,
         RELEASING
     } state;
-    rp_lease_request ticket;
     uint32_t serial;
-    rp_lease_verb asked;
+    rp_lease_request ticket;
     int64_t asked_ms, confirmed_ms, act_at_ms, release_at_ms, paused_until_ms;
+    rp_lease_verb asked;
     unsigned connections; /* messages die with theirs */
     bool is_lost;
     int grants_in_calm;
