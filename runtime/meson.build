@@ -22,6 +22,7 @@ base = declare_dependency(
     'settings/quantity.c',
     'settings/settings.c',
     'settings/table.c',
+    'settings/typed.c',
     'wire/find.c',
     'wire/wire.c',
     include_directories: runtime_headers,

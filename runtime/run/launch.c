@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "link/uninherited.h"
+#include "settings/typed.h"
 #include "store/owner.h"
 #include "store/redirect.h"
 #include "wire/wire.h"
@@ -29,13 +30,6 @@ static const struct {
     {{"PMI_RANK", "PMI_SIZE"}, {NULL}},
 };
 
-static const char *value_for(const char *assignment, const char *key)
-{
-    size_t length = strlen(key);
-    return !strncmp(assignment, key, length) && assignment[length] == '=' ? assignment + length + 1
-                                                                          : NULL;
-}
-
 static reprieve_status read_settings(rp_settings *settings, const char *const *assignments,
                                      rank_texts *given)
 {
@@ -43,9 +37,9 @@ static reprieve_status read_settings(rp_settings *settings, const char *const *a
     reprieve_status status = REPRIEVE_OK;
     for (; !status && assignments && *assignments; assignments++) {
         const char *value;
-        if ((value = value_for(*assignments, "rank")))
+        if ((value = rp_value_for(*assignments, "rank")))
             given->rank = value;
-        else if ((value = value_for(*assignments, "world_size")))
+        else if ((value = rp_value_for(*assignments, "world_size")))
             given->ranks = value;
         else
             status = rp_settings_assign(settings, *assignments, RP_FROM_PROGRAM);
@@ -53,12 +47,18 @@ static reprieve_status read_settings(rp_settings *settings, const char *const *a
     return status ? status : rp_settings_read_environment(settings);
 }
 
+static bool read_count(const char *text, int64_t *count)
+{
+    char plain[24];
+    return text && rp_tidy(plain, sizeof plain, rp_span_of(text)) && rp_parse_count(plain, count);
+}
+
 static reprieve_status set_rank(rp_launch *launch, rank_texts names, rank_texts texts)
 {
     int64_t rank;
     int64_t ranks;
-    if (!rp_parse_count(texts.rank, &rank) || !rp_parse_count(texts.ranks, &ranks) ||
-        rank >= ranks || ranks > RP_RANKS_MAX)
+    if (!read_count(texts.rank, &rank) || !read_count(texts.ranks, &ranks) || rank >= ranks ||
+        ranks > RP_RANKS_MAX)
         return rp_fail(
             REPRIEVE_ERR_SETTING,
             "cannot use %s=%.40s with %s=%.40s; give both, with the rank below the world "
@@ -149,7 +149,8 @@ static reprieve_status prepare_directory(rp_launch *launch, const char *pattern)
 {
     char path[RP_DIRECTORY_MAX] = "";
     reprieve_status status = expand(path, pattern, &launch->job);
-    if (status || (status = rp_redirect_run(path, sizeof path, &launch->settings)))
+    if (status || (status = rp_check_typed_path(path)) ||
+        (status = rp_redirect_run(path, sizeof path, &launch->settings)))
         return status;
     /* Through "/.", a plain file is refused for what it is. */
     char inside[PATH_MAX];

@@ -72,6 +72,10 @@ reprieve_status reprieve_load(const char *directory, int64_t step, const char *t
     if (!directory || !reader || step < REPRIEVE_NEWEST)
         return rp_fail(REPRIEVE_ERR_USAGE,
                        "load: give a directory, a reader, and a step that is not negative");
+    /* The reader, or another thread, may change the working directory. */
+    rp_path absolute;
+    if (*directory != '/' && realpath(directory, absolute.text))
+        directory = absolute.text;
     request asked = {directory, {step, tag}, reader, argument, .overtaken = true};
     reprieve_status status = REPRIEVE_OK;
     for (int tries = 0; asked.overtaken && tries < LISTINGS_MAX; tries++) {

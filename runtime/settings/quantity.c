@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "settings/typed.h"
 
 #define DAY_MS (24 * RP_HOUR_MS)
 /* Far above any real value, and far enough below INT64_MAX that sums and doubling are safe. */
@@ -91,10 +92,8 @@ static bool parse_clock(const char *text, int64_t *ms)
            round_into((((days * 24 + hours) * 60 + minutes) * 60 + seconds) * 1000, ms);
 }
 
-bool rp_parse_duration(const char *text, int64_t *ms)
+static bool parse_units(const char *text, int64_t *ms)
 {
-    if (strchr(text, ':'))
-        return parse_clock(text, ms);
     double total = 0;
     int64_t previous = INT64_MAX;
     do {
@@ -109,6 +108,13 @@ bool rp_parse_duration(const char *text, int64_t *ms)
         previous = scale;
     } while (*text);
     return round_into(total, ms);
+}
+
+bool rp_parse_duration(const char *text, int64_t *ms)
+{
+    char plain[64];
+    return rp_tidy(plain, sizeof plain, rp_span_of(text)) &&
+           (strchr(plain, ':') ? parse_clock(plain, ms) : parse_units(plain, ms));
 }
 
 bool rp_parse_size(const char *text, int64_t *bytes)

@@ -1,14 +1,13 @@
 #include "settings/settings.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/log.h"
 #include "base/text.h"
+#include "settings/typed.h"
 
-#define BLANKS " \t\r\n"
 #define LIMIT "limit"
 
 static const char *const source_names[] = {
@@ -16,27 +15,12 @@ static const char *const source_names[] = {
     [RP_FROM_ENVIRONMENT] = "environment", [RP_FROM_FLAG] = "flag",
 };
 
-/* Copies `length` bytes without the blanks and the pair of quotes around them. */
-static bool copy_bare(char *bare, size_t size, const char *text, size_t length)
-{
-    for (;;) {
-        if (length && strchr(BLANKS, text[length - 1]))
-            length--;
-        else if (length && strchr(BLANKS, *text))
-            text++, length--;
-        else if (length > 1 && strchr("\"'", *text) && text[length - 1] == *text)
-            text++, length -= 2;
-        else
-            return length < size && rp_format(bare, size, "%.*s", (int)length, text);
-    }
-}
-
 static reprieve_status parse_value(rp_setting setting, const char *text, const char *spelling,
                                    rp_value *value)
 {
     const rp_setting_row *row = &rp_setting_table[setting];
     char bare[sizeof value->text] = "";
-    bool fits = copy_bare(bare, sizeof bare, text, strlen(text));
+    bool fits = rp_tidy(bare, sizeof bare, rp_span_of(text));
     for (size_t from = 0, to = 0; bare[from]; from++)
         if (bare[from] != ' ')
             value->text[to++] = bare[from];
@@ -80,19 +64,19 @@ static reprieve_status set_limit(rp_settings *settings, rp_setting setting, cons
     return REPRIEVE_OK;
 }
 
-static bool same_key(const char *key, const char *name)
+/* A Slurm flag or a variable may be pasted where a plain key belongs. */
+static const char *without_our_name(const char *key)
 {
-    for (; *key && *name; key++, name++)
-        if ((*key == '_' ? '-' : tolower((unsigned char)*key)) != *name)
-            return false;
-    return *key == *name;
+    char start[sizeof "reprieve-"];
+    RP_COPY(start, key);
+    return rp_same_key(start, "reprieve-") ? key + strlen(start) : key;
 }
 
 static reprieve_status find_setting(const char *key, const char *spelling, rp_setting *setting)
 {
     char known[160] = "";
     for (*setting = 0; *setting < RP_SETTING_COUNT; ++*setting) {
-        if (same_key(key, rp_setting_table[*setting].name))
+        if (rp_same_key(without_our_name(key), rp_setting_table[*setting].name))
             return REPRIEVE_OK;
         RP_APPEND(known, "%s%s", *known ? ", " : "", rp_setting_table[*setting].name);
     }
@@ -109,11 +93,14 @@ static const char *after_prefix(const char *text, const char *prefix)
 
 reprieve_status rp_settings_assign(rp_settings *settings, const char *assignment, rp_source source)
 {
-    const char *equals = strchr(assignment, '=');
+    char whole[256];
+    bool fits = rp_tidy(whole, sizeof whole, rp_span_of(assignment));
+    const char *equals = strchr(whole, '=');
     char spelling[64];
-    if (!equals || !copy_bare(spelling, sizeof spelling, assignment, equals - assignment))
-        return rp_fail(REPRIEVE_ERR_SETTING, "\"%.80s\" is not a setting; write key=value",
-                       assignment);
+    if (!equals || !rp_tidy(spelling, sizeof spelling, (rp_span){whole, equals - whole}))
+        return rp_fail(REPRIEVE_ERR_SETTING, "\"%.80s\" is not a setting; write key=value", whole);
+    if (!fits)
+        return rp_fail(REPRIEVE_ERR_SETTING, "%s: the value is too long", spelling);
     const char *key = spelling + strspn(spelling, "-");
     const char *limited = source == RP_FROM_SITE ? after_prefix(key, LIMIT) : NULL;
     rp_setting setting;
@@ -133,7 +120,7 @@ reprieve_status rp_settings_read_environment(rp_settings *settings)
         for (char *at = variable; *at; at++)
             *at = (char)(*at == '-' ? '_' : *at >= 'a' ? *at - 'a' + 'A' : *at);
         const char *text = getenv(variable);
-        if (text && *text)
+        if (text && rp_trim(rp_span_of(text)).length)
             status = rp_settings_set(settings, setting, text, RP_FROM_ENVIRONMENT, variable);
     }
     return status;

@@ -70,8 +70,8 @@ void rp_settings_init(rp_settings *settings);
 reprieve_status rp_settings_set(rp_settings *settings, rp_setting setting, const char *text,
                                 rp_source source, const char *spelling);
 
-/* The same for "key=value". Case, and - or _, do not matter in the key, which may start with "--".
- * A site may also say "limit.key=value". */
+/* The same for "key=value". The key may be spelled as a flag or a variable. A site
+ * may also say "limit.key=value". */
 reprieve_status rp_settings_assign(rp_settings *settings, const char *assignment, rp_source source);
 
 /* Reads the REPRIEVE_* variables. */

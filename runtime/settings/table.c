@@ -8,10 +8,11 @@
 #include "base/text.h"
 #include "settings/quantity.h"
 #include "settings/settings.h"
+#include "settings/typed.h"
 
 static bool is_word(const char *text, const char *word, rp_form form, rp_value *value)
 {
-    if (strcasecmp(text, word) != 0)
+    if (!rp_same_key(text, word))
         return false;
     value->form = form;
     return true;
@@ -23,9 +24,14 @@ static bool parse_lead(const char *text, rp_value *value)
            (rp_parse_duration(text, &value->number) && value->number > 0);
 }
 
+/* A bare 1 is refused: it may mean on, or a second. */
 static bool parse_hang(const char *text, rp_value *value)
 {
-    return is_word(text, "off", RP_OFF, value) || parse_lead(text, value);
+    bool on;
+    if (!rp_parse_switch(text, &on))
+        return parse_lead(text, value);
+    value->form = on ? RP_AUTO : RP_OFF;
+    return strcmp(text, "1") != 0;
 }
 
 static bool parse_steps(const char *text, rp_value *value)
@@ -38,8 +44,11 @@ static bool parse_steps(const char *text, rp_value *value)
            value->number > 0;
 }
 
+/* A bare number is refused, unless it is 0: it may count seconds or steps. */
 static bool parse_every(const char *text, rp_value *value)
 {
+    if (!text[strspn(text, "0123456789.")] && strcmp(text, "0") != 0)
+        return false;
     return parse_hang(text, value) || parse_steps(text, value);
 }
 
@@ -67,7 +76,7 @@ static bool parse_signal(const char *text, rp_value *value)
     rp_parse_count(text, &number);
     const char *name = strncasecmp(text, "SIG", 3) ? text : text + 3;
     for (size_t i = 0; i < RP_COUNT(usable); i++)
-        if (number == usable[i].number || !strcasecmp(name, usable[i].name)) {
+        if (number == usable[i].number || rp_same_key(name, usable[i].name)) {
             value->number = usable[i].number;
             return RP_COPY(value->text, usable[i].name);
         }
@@ -83,11 +92,17 @@ static rp_value with_causes(rp_value value, uint32_t causes)
 
 static bool parse_causes(const char *text, rp_value *value)
 {
+    const uint32_t all = RP_TIMELIMIT | RP_PREEMPT | RP_FAILURE;
     char lower[sizeof value->text] = "";
-    for (size_t i = 0; text[i]; i++)
-        lower[i] = (char)(text[i] >= 'A' && text[i] <= 'Z' ? text[i] - 'A' + 'a' : text[i]);
+    for (size_t from = 0, to = 0; text[from]; from++)
+        if (!strchr("-_", text[from])) /* as in time-limit */
+            lower[to++] = (char)(text[from] >= 'A' && text[from] <= 'Z' ? text[from] - 'A' + 'a'
+                                                                        : text[from]);
     uint32_t causes;
-    if (!rp_parse_reasons(lower, &causes) || causes & ~(RP_TIMELIMIT | RP_PREEMPT | RP_FAILURE))
+    bool on = true;
+    if (!strcmp(lower, "all") || rp_parse_switch(text, &on))
+        causes = on ? all : 0;
+    else if (!rp_parse_reasons(lower, &causes) || !causes || causes & ~all)
         return false;
     *value = with_causes(*value, causes);
     return true;
@@ -133,7 +148,7 @@ const rp_setting_row rp_setting_table[RP_SETTING_COUNT] = {
                        "USR1, USR2, HUP, INT, QUIT, ALRM, URG, XCPU or TERM", parse_signal, NULL},
     [RP_SET_REQUEUE_ON] = {"requeue-on", "CAUSES", "timelimit,preempt,failure",
                            "the causes that may requeue the job",
-                           "none, or a list of timelimit, preempt and failure", parse_causes,
+                           "all, none, or a list of timelimit, preempt and failure", parse_causes,
                            only_among},
     [RP_SET_MAX_RESTARTS] = {"max-restarts", "COUNT", "100", "how often one job may be requeued",
                              "a number from 0 up", parse_count, at_most},

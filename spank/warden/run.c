@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "settings/typed.h"
 #include "warden/launch.h"
 #include "warden/warden.h"
 #include "wire/wire.h"
@@ -25,9 +26,17 @@ static void print_help(void)
         const rp_setting_row *row = &rp_setting_table[setting];
         char flag[48];
         RP_FORMAT(flag, "--%s=%s", row->name, row->argument);
-        printf("  %-22s%s (default: %s)\n  %-22s%s\n", flag, row->help, row->fallback, "",
+        printf("  %-22s%s (default: %s);\n  %-22stakes %s\n", flag, row->help, row->fallback, "",
                row->accepts);
     }
+}
+
+/* Word processors turn two hyphens into a dash. */
+static bool is_flag(const char *word)
+{
+    char first[2];
+    rp_tidy(first, sizeof first, rp_span_of(word));
+    return *first == '-';
 }
 
 /* Takes "--key=value" or "--key value", and moves past it. */
@@ -67,7 +76,7 @@ int rp_run_main(int argc, char **argv)
     rp_settings_init(&settings);
     reprieve_status status = REPRIEVE_OK;
     char **words = argv + 1;
-    while (!status && *words && **words == '-') {
+    while (!status && *words && is_flag(*words)) {
         if (!strcmp(*words, "--help") || !strcmp(*words, "-h")) {
             print_help();
             return EXIT_SUCCESS;

@@ -17,7 +17,7 @@ _ENDLESS = 2**63 - 1
 def text(value: object) -> str:
     """A setting's value as the runtime reads it."""
     if isinstance(value, datetime.timedelta):
-        value = value.total_seconds()
+        return f"{text(value.total_seconds())}s"
     if isinstance(value, float):
         return f"{value:f}".rstrip("0").rstrip(".")
     if isinstance(value, list | tuple | set | frozenset):

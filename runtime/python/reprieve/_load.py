@@ -39,7 +39,7 @@ def checkpoints(directory: str | os.PathLike[str]) -> list[Checkpoint]:
     for facts in json.loads(_reprieve.list_json(folder)):
         if "time_ms" in facts:
             facts["time"] = facts.pop("time_ms") / 1000
-        found.append(Checkpoint(Path(os.fsdecode(folder), facts.pop("name")), **facts))
+        found.append(Checkpoint(Path(os.fsdecode(folder), facts.pop("name")).absolute(), **facts))
     return found
 
 

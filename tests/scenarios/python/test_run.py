@@ -81,6 +81,19 @@ def test_settings_may_be_python_values_and_a_tilde_is_home(tmp_path, monkeypatch
     assert steps_saved(tmp_path / "run") == steps_saved("~/run") == [4]
 
 
+def test_a_relative_path_with_spaces_and_accents_survives_chdir(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name = "l’été 2/modèle – 1"
+    with reprieve.Run(name, every=datetime.timedelta(minutes=5), requeue_on=False) as run:
+        os.chdir("/")
+        run.step()
+    os.chdir(tmp_path)
+    (found,) = reprieve.checkpoints(name)
+    os.chdir("/")
+    assert found.path.parent == tmp_path / name
+    assert reprieve.load(found.path)["reprieve"]["step"] == 1
+
+
 async def coroutine(step, reasons):
     pass
 
@@ -89,7 +102,7 @@ async def coroutine(step, reasons):
     ("options", "message"),
     [
         ({"evry": "5m"}, "evry: no such setting"),
-        ({"every": True}, 'every: cannot use "True"'),
+        ({"every": 500}, 'every: cannot use "500".*500steps'),
         ({"directory": None}, "give a path"),
         ({"directory": ""}, "has no name"),
         ({"allow_change": True}, "allow_change: .*list of names"),

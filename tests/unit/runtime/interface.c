@@ -137,6 +137,40 @@ START_TEST(a_relative_directory_survives_chdir)
 }
 END_TEST
 
+static reprieve_status read_after_chdir(void *into, reprieve_checkpoint *checkpoint)
+{
+    ck_assert(!chdir("/"));
+    assert_ok(reprieve_want(checkpoint, "sum", into, REPRIEVE_U8, 1, (uint64_t[]){sizeof sum}, NULL,
+                            NULL));
+    return reprieve_read(checkpoint, 0);
+}
+
+START_TEST(a_reader_may_leave_the_folder_that_a_relative_path_began_in)
+{
+    open_run();
+    sum = 42;
+    assert_ok(reprieve_step(run));
+    assert_ok(reprieve_close(run));
+    uint64_t loaded = 0;
+    assert_ok(reprieve_load("run", REPRIEVE_NEWEST, NULL, read_after_chdir, &loaded));
+    ck_assert_int_eq(loaded, 42);
+}
+END_TEST
+
+START_TEST(a_mistyped_directory_is_not_created)
+{
+    assert_fails(reprieve_open(&run, "run\r", NULL), REPRIEVE_ERR_USAGE, "DOS line ends");
+    assert_fails(reprieve_open(&run, "run\r/a", NULL), REPRIEVE_ERR_USAGE, "DOS line ends");
+    assert_fails(reprieve_open(&run, "\u201crun\u201d", NULL), REPRIEVE_ERR_USAGE, "quotes");
+    assert_fails(reprieve_open(&run, "\ufeffrun", NULL), REPRIEVE_ERR_USAGE, "invisible");
+    assert_fails(reprieve_open(&run, "~/run", NULL), REPRIEVE_ERR_USAGE, "write $HOME");
+    ck_assert_int_eq(count_paths("*"), 0);
+    ck_assert(!mkdir("run ", 0700));
+    assert_ok(reprieve_open(&run, "run ", (const char *[]){" Rank = 0", "World-Size='1'\r", NULL}));
+    assert_ok(reprieve_close(run));
+}
+END_TEST
+
 START_TEST(closing_leaves_no_descriptor_behind)
 {
     size_t before = count_paths("/proc/self/fd/*");
@@ -159,5 +193,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, the_limits_on_ranks_and_tags_are_stated_when_exceeded);
     tcase_add_test(tests, another_thread_can_ask_to_stop_and_later_calls_repeat_the_verdict);
     tcase_add_test(tests, a_relative_directory_survives_chdir);
+    tcase_add_test(tests, a_reader_may_leave_the_folder_that_a_relative_path_began_in);
+    tcase_add_test(tests, a_mistyped_directory_is_not_created);
     tcase_add_test(tests, closing_leaves_no_descriptor_behind);
 }

@@ -36,6 +36,24 @@ static const struct {
     {"max_restarts=0", RP_SET_MAX_RESTARTS, RP_GIVEN, 0},
     {"memory=1.5 GiB", RP_SET_MEMORY, RP_GIVEN, 3 << 29},
     {"memory=0", RP_SET_MEMORY, RP_GIVEN, 0},
+    {"\ufefflead=5\u00a0min\u200b", RP_SET_LEAD, RP_GIVEN, 300000},
+    {"lead\u00a0=\t\u201c5\u202fmin\u201d", RP_SET_LEAD, RP_GIVEN, 300000},
+    {"\u2018lead=1\u201100:00:01\u2019", RP_SET_LEAD, RP_GIVEN, 86401000},
+    {"lead='\"5m\"'", RP_SET_LEAD, RP_GIVEN, 300000},
+    {"\u2013max\u2011restarts=`7`", RP_SET_MAX_RESTARTS, RP_GIVEN, 7},
+    {"--reprieve-keep=2", RP_SET_KEEP, RP_GIVEN, 2},
+    {"REPRIEVE_MAX_RESTARTS=2", RP_SET_MAX_RESTARTS, RP_GIVEN, 2},
+    {"signal=10", RP_SET_SIGNAL, RP_GIVEN, 10},
+    {"every=No", RP_SET_EVERY, RP_OFF, 0},
+    {"every=0", RP_SET_EVERY, RP_OFF, 0},
+    {"every=True", RP_SET_EVERY, RP_AUTO, 0},
+    {"hang=false", RP_SET_HANG, RP_OFF, 0},
+    {"hang=yes", RP_SET_HANG, RP_AUTO, 0},
+    {"hang=600", RP_SET_HANG, RP_GIVEN, 600000},
+    {"requeue-on=off", RP_SET_REQUEUE_ON, RP_GIVEN, 0},
+    {"requeue-on=ALL", RP_SET_REQUEUE_ON, RP_GIVEN, RP_TIMELIMIT | RP_PREEMPT | RP_FAILURE},
+    {"requeue-on=1", RP_SET_REQUEUE_ON, RP_GIVEN, RP_TIMELIMIT | RP_PREEMPT | RP_FAILURE},
+    {"requeue-on=time_limit,\u00a0preempt", RP_SET_REQUEUE_ON, RP_GIVEN, RP_TIMELIMIT | RP_PREEMPT},
 };
 
 START_TEST(values_are_read_as_typed_and_survive_being_passed_on)
@@ -70,6 +88,14 @@ static const char *const refused[] = {
     "lead=1e9",
     "lead=1 2",
     "lead=9999999999999999999d",
+    "lead=\"",
+    "lead=\"5m'",
+    "lead=\u22125m",
+    "lead=5m\xe2\x80",
+    "every=500",
+    "every=1",
+    "hang=1",
+    "requeue-on=,",
     "every=0steps",
     "every=1.5steps",
     "keep=0",
@@ -111,6 +137,20 @@ START_TEST(a_stronger_source_wins_in_any_order)
     rp_settings_merge(&settings, "flag.max-restarts=4 flag.from-the-future=1 site.max-restarts=5");
     assert_ok(rp_settings_read_environment(&settings));
     ck_assert_int_eq(restarts->number, 4);
+}
+END_TEST
+
+START_TEST(a_variable_that_holds_only_blanks_or_quotes_is_unset)
+{
+    rp_settings settings;
+    rp_settings_init(&settings);
+    setenv("REPRIEVE_LEAD", "\r", 1);
+    setenv("REPRIEVE_HANG", "\"\"", 1);
+    setenv("REPRIEVE_KEEP", "\u201c4\u201d\r", 1);
+    assert_ok(rp_settings_read_environment(&settings));
+    char text[RP_SETTINGS_TEXT_MAX];
+    rp_settings_encode(&settings, text);
+    ck_assert_str_eq(text, "environment.keep=4");
 }
 END_TEST
 
@@ -156,6 +196,7 @@ void add_tests(TCase *tests)
                         RP_COUNT(accepted));
     tcase_add_loop_test(tests, bad_values_are_refused_with_a_remedy, 0, RP_COUNT(refused));
     tcase_add_test(tests, a_stronger_source_wins_in_any_order);
+    tcase_add_test(tests, a_variable_that_holds_only_blanks_or_quotes_is_unset);
     tcase_add_test(tests, limits_clamp_and_say_so_only_where_the_user_asked);
     tcase_add_test(tests, durations_are_shown_briefly);
 }
