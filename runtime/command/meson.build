@@ -36,3 +36,10 @@ reprieve_command = executable(
   dependencies: [runtime, warden, cc.find_library('dl')],
   install: true,
 )
+
+install_data(
+  'completion.bash',
+  rename: 'reprieve',
+  install_dir: get_option('datadir') / 'bash-completion/completions',
+  install_tag: 'doc',
+)

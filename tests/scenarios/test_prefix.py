@@ -52,6 +52,7 @@ def test_everything_runs_with_no_library_path(shell):
     shell(f"meson setup build source --prefix=$HOME/own --libdir=lib --buildtype=plain {OPTIONS}")
     shell("meson install -C build && rm -r build")
     version = shell("own/bin/reprieve --version").removeprefix("reprieve ")
+    assert shell("ls own/share/man/man?/* own/share/bash-completion/*/reprieve | wc -l") == "4"
 
     flags = shell("PKG_CONFIG_PATH=own/lib/pkgconfig pkg-config --cflags --libs reprieve")
     assert shell(f"cc -x c - {flags} && ./a.out", PROGRAM) == version

@@ -66,13 +66,14 @@ def test_a_line_that_goes_bad_after_submission_fails_only_that_job(cluster, opti
     assert not cluster.drained_nodes()
 
 
-def test_a_line_may_be_typed_or_pasted_in_any_way(start_cluster, work):
+def test_a_line_may_be_typed_or_pasted_in_any_way(start_cluster, work, training):
     warden = work / "mes outils" / "l’été – reprieve"
     warden.parent.mkdir()
     warden.symlink_to(COMMAND)
-    line = f"Default=\"YES\"\u00a0LIMIT.Max-Restarts = '3' lead=“90 s” warden=\"{warden}\" \r"
+    line = f'Default="YES"\u00a0LIMIT.Max-Restarts = \'3\' lead=“90 s” warden="{warden}" \r'
     cluster = start_cluster(plugin=line)
-    job = run_to_end(cluster, "#SBATCH --reprieve-max-restarts=‘5’\u00a0\nsrun true")
+    flag = "#SBATCH --reprieve-max-restarts=‘5’\u00a0"
+    job = run_to_end(cluster, f"{flag}\nsrun {training.line('--steps', 1)}")
     assert "max-restarts=5 is past this site's limit of 3" in job.output
     assert cluster.ask("srun", "sh", "-c", PARENT) == f"{WARDEN}\n"
     assert cluster.ask("srun", "--reprieve", "sh", "-c", PARENT) == f"{WARDEN}\n"
