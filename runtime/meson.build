@@ -21,6 +21,7 @@ base = declare_dependency(
     'base/thread.c',
     'settings/quantity.c',
     'settings/settings.c',
+    'settings/site.c',
     'settings/table.c',
     'settings/typed.c',
     'wire/find.c',

@@ -5,14 +5,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/text.h"
 #include "doctor/doctor.h"
+#include "settings/site.h"
+#include "settings/typed.h"
 #include "store/files.h"
 
 #define INCLUDES_MAX 256 /* files may include each other */
-#define BLANKS " \t\r\n"
+#define BLANKS " \t\n"   /* as Slurm has them */
 #define SUBJECT "plugin"
 
 typedef struct {
@@ -22,6 +23,7 @@ typedef struct {
     char place[PATH_MAX + 16];
     char container[NAME_MAX]; /* the first such plugin before ours */
     char problem[RP_ERROR_MAX];
+    bool misread; /* by Slurm, for a character that cannot be seen */
     rp_path warden, scontrol;
 } stack;
 
@@ -35,28 +37,6 @@ static bool enters_container(const char *name)
     return false;
 }
 
-static reprieve_status take_argument(stack *seen, char *word)
-{
-    char *value = strchr(word, '=');
-    bool is_default = !strncasecmp(word, "default=", strlen("default="));
-    rp_path *path = !strncasecmp(word, "warden=", strlen("warden="))       ? &seen->warden
-                    : !strncasecmp(word, "scontrol=", strlen("scontrol=")) ? &seen->scontrol
-                                                                           : NULL;
-    if (!value || !(path || is_default))
-        return rp_settings_assign(&seen->doctor->settings, word, RP_FROM_SITE);
-    *value++ = '\0';
-    size_t length = strlen(value);
-    if (length > 1 && strchr("\"'", *value) && value[length - 1] == *value) {
-        value[length - 1] = '\0';
-        value++;
-    }
-    if (path ? *value == '/' && RP_COPY(path->text, value)
-             : !strcasecmp(value, "on") || !strcasecmp(value, "off"))
-        return REPRIEVE_OK;
-    return rp_fail(REPRIEVE_ERR_SETTING, "%s: cannot use \"%.80s\"; give %s", word, value,
-                   path ? "an absolute path" : "on or off");
-}
-
 static rp_path beside(const char *file, const char *name)
 {
     rp_path path;
@@ -64,7 +44,15 @@ static rp_path beside(const char *file, const char *name)
     return *name == '/' ? path : rp_join(dirname(path.text), name);
 }
 
-static void take_plugin(stack *seen, const char *file, size_t number, char *plugin, char **rest)
+static bool has_blank(const char *word)
+{
+    while (*word && !rp_blank_size(word))
+        word++;
+    return *word;
+}
+
+static void take_plugin(stack *seen, const char *file, size_t number, const char *kind,
+                        char *plugin, const char *rest)
 {
     const char *name = basename(plugin);
     if (!strstr(name, "reprieve")) {
@@ -75,9 +63,12 @@ static void take_plugin(stack *seen, const char *file, size_t number, char *plug
     if (seen->listings++)
         return;
     RP_FORMAT(seen->place, "%s:%zu", file, number);
-    for (char *word; !*seen->problem && (word = strtok_r(NULL, BLANKS, rest));)
-        if (take_argument(seen, word))
-            RP_COPY(seen->problem, rp_error());
+    seen->misread = has_blank(kind) || has_blank(plugin);
+    bool by_default;
+    rp_site_choices site = {&by_default, seen->warden.text, seen->scontrol.text,
+                            &seen->doctor->settings};
+    if (rp_read_site_line(&site, rest ? rest : ""))
+        RP_COPY(seen->problem, rp_error());
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): INCLUDES_MAX bounds it */
@@ -96,7 +87,7 @@ static void read_stack(stack *seen, const char *pattern)
             if (target && rp_after(kind, "include"))
                 read_stack(seen, beside(path, target).text);
             else if (target)
-                take_plugin(seen, path, number, target, &rest);
+                take_plugin(seen, path, number, kind, target, rest);
         }
         if (file)
             fclose(file);
@@ -168,6 +159,12 @@ void rp_examine_plugin(rp_doctor *doctor)
             doctor, SUBJECT, RP_WORTH_KNOWING,
             "it loads, but %s does not list it here, so its order and arguments are not checked",
             file.text);
+    } else if (seen.misread) {
+        rp_find(doctor, SUBJECT, RP_FAULTY,
+                "Slurm cannot read %s, which has a DOS line end, a byte-order mark or a "
+                "non-breaking space",
+                seen.place);
+        rp_prescribe(doctor, "have the site save that file as plain text");
     } else if (seen.listings) {
         rp_find(doctor, SUBJECT, RP_FAULTY,
                 "%s lists it, but Slurm does not load it: it is missing, or was built for another "

@@ -8,9 +8,9 @@
 #include <sys/un.h>
 
 #include "base/text.h"
+#include "settings/typed.h"
 
 #define REDIS_PORT 6379
-#define BLANKS " \t\r\n"
 #define HOST_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_"
 
 static reprieve_status refuse(const char *why)
@@ -109,10 +109,10 @@ reprieve_status rp_place_parse(rp_place *place, const char *url)
     *place = (rp_place){.shown = "the run"};
     if (!url && !(url = getenv(RP_URL_VARIABLE)))
         url = "run";
-    if (!RP_COPY(place->url, url + strspn(url, BLANKS)))
+    rp_span bare = rp_trim(rp_span_of(url));
+    if (bare.length >= sizeof place->url)
         return refuse("it is too long");
-    for (size_t end = strlen(place->url); end && strchr(BLANKS, place->url[end - 1]);)
-        place->url[--end] = '\0';
+    memcpy(place->url, bare.start, bare.length);
     /* It comes from a variable that was never set. The run would not hold back other jobs. */
     if (!*place->url)
         return refuse("it is empty");

@@ -117,10 +117,12 @@ bool rp_parse_duration(const char *text, int64_t *ms)
            (strchr(plain, ':') ? parse_clock(plain, ms) : parse_units(plain, ms));
 }
 
-bool rp_parse_size(const char *text, int64_t *bytes)
+bool rp_parse_size(const char *typed, int64_t *bytes)
 {
+    char plain[64];
+    const char *text = plain;
     double number;
-    if (!take_number(&text, &number))
+    if (!rp_tidy(plain, sizeof plain, rp_span_of(typed)) || !take_number(&text, &number))
         return false;
     int64_t scale = number == 0 && !*text ? 1 : take_unit(&text, size_units);
     return scale && !*text && round_into(number * (double)scale, bytes);

@@ -9,7 +9,7 @@
 bool rp_parse_duration(const char *text, int64_t *ms);
 
 /* 512M, 1.5GiB, 0; every unit is a power of 1024, as in Slurm. Others need a unit. */
-bool rp_parse_size(const char *text, int64_t *bytes);
+bool rp_parse_size(const char *typed, int64_t *bytes);
 
 typedef struct {
     char text[32];

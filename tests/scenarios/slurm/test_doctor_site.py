@@ -93,6 +93,9 @@ def test_what_can_be_wrong_with_the_plugin(cluster):
         return "{verdict}: {text}".format(**found)
 
     assert plugin(f'{GOOD_LINE} default="on" # note').startswith(f"ok: it loads, from {included}")
+    assert plugin(f"{GOOD_LINE} default = yes lead=“5 min”\r").startswith("ok: ")
+    for unreadable in (f"\ufeff{GOOD_LINE}", f"optional {PLUGIN}\r"):
+        assert "a DOS line end, a byte-order mark" in plugin(unreadable)
     assert plugin(GOOD_LINE, "reprieve.conf").startswith("fault: it comes after spank_pyxis.so")
     assert "does not list it, so --reprieve is refused" in plugin(f"#{GOOD_LINE}")
     assert "Slurm does not load it" in plugin("optional /nowhere/spank_reprieve.so")

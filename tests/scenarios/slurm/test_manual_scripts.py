@@ -4,13 +4,22 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
 from harness import ROOT
+from leasing import Redis
 from manual import command_lines, examples
 
 PROGRAM = f"""#!{sys.executable}
 import os
 print("under", open(f"/proc/{{os.getppid()}}/comm").read())
 """
+
+
+@pytest.fixture
+def redis(tmp_path):
+    server = Redis(tmp_path)
+    yield server
+    server.end()
 
 
 def test_the_batch_scripts(start_cluster, work, redis):

@@ -11,6 +11,7 @@ static const struct {
 } good[] = {
     {"run", "the run", "", ""},
     {" REDIS://node7/\n", "redis://node7:6379", "", ""},
+    {"\"redis://node7\"\r", "redis://node7:6379", "", ""},
     {"valkey://:secret@10.0.0.1:7000/3", "redis://10.0.0.1:7000/3", "", "secret"},
     {"redis://secret@[::1]:7000", "redis://[::1]:7000", "", "secret"},
     {"redis://me:a/b@c:d#e?f%@node7", "redis://node7:6379", "me", "a/b@c:d#e?f%"},
