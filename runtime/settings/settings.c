@@ -24,7 +24,7 @@ static reprieve_status parse_value(rp_setting setting, const char *text, const c
     for (size_t from = 0, to = 0; bare[from]; from++)
         if (bare[from] != ' ')
             value->text[to++] = bare[from];
-    if (!fits || !*bare || !row->parse(bare, value))
+    if (!fits || !*bare || strpbrk(bare, "\"'") || !row->parse(bare, value))
         return rp_fail(REPRIEVE_ERR_SETTING, "%s: cannot use \"%.80s\"; give %s", spelling, text,
                        row->accepts);
     return REPRIEVE_OK;

@@ -107,6 +107,7 @@ static const char *const refused[] = {
     "memory=512",
     "max-restarts=-1",
     "interface=a/b",
+    "interface='ib0",
     "max-restarts=99999999999",
 };
 
