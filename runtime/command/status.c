@@ -109,6 +109,23 @@ static void print_slowest(const json_t *ranks)
     }
 }
 
+static void print_leases(const json_t *semaphores)
+{
+    for (size_t i = 0; i < json_array_size(semaphores); i++) {
+        const json_t *semaphore = json_array_get(semaphores, i);
+        printf(LABEL, i ? "" : "leases");
+        print_text(semaphore, "name");
+        printf(": %lld of %lld held, %lld waiting", number_of(semaphore, "held"),
+               number_of(semaphore, "limit"), number_of(semaphore, "waiters"));
+        const json_t *first = json_array_get(json_object_get(semaphore, "holders"), 0);
+        if (first) {
+            printf("; for %s by ", rp_show_duration(number_of(first, "held_ms")).text);
+            print_text(first, "holder");
+        }
+        putchar('\n');
+    }
+}
+
 static reprieve_status add_last_commit(const char *directory, json_t *status)
 {
     char *text;
@@ -141,6 +158,7 @@ int rp_status_main(int argc, char **argv)
         print_progress(status);
         print_saves(status);
         print_slowest(json_object_get(status, "slowest"));
+        print_leases(json_object_get(status, "semaphores"));
     }
     json_decref(status);
     return rp_conclude(result);

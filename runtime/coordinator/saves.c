@@ -162,6 +162,8 @@ void rp_saves_begin(rp_coordinator *coordinator, uint32_t rank, const rp_message
         rp_coordinator_fail(coordinator, REPRIEVE_ERR_SYSTEM, "rank 0 is out of memory");
         return;
     }
+    if (save->parts[rank] == WRITING || save->parts[rank] == WRITTEN)
+        return;
     save->open_parts += save->parts[rank] == ABSENT;
     save->parts[rank] = WRITING;
     if (strcmp(begin->text, save->begin.text) != 0)

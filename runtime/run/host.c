@@ -14,7 +14,6 @@
 #include "link/uninherited.h"
 #include "run/clerk.h"
 #include "run/rendezvous.h"
-#include "run/status.h"
 
 /* For ranks to read their last message and hang up. */
 #define LINGER_MS (2 * RP_SECOND_MS)
@@ -23,6 +22,7 @@
 
 struct rp_host {
     const rp_launch *launch;
+    const rp_deadline *deadline;
     rp_owner *owner;
     uint64_t epoch;
     rp_address address;
@@ -152,6 +152,7 @@ static void report_status(rp_host *host)
     host->status_due_ms = now_ms + MIN(RP_SECOND_MS + now_ms / 16, RP_STATUS_EVERY_MS);
     json_t *status = rp_coordinator_describe(host->coordinator);
     json_object_set_new(status, "semaphores", rp_desk_describe(host->desk));
+    rp_status_add_deadline(status, host->deadline);
     rp_clerk_post_status(host->clerk, status);
 }
 
@@ -228,12 +229,13 @@ static reprieve_status build_loop(rp_host *host)
     return REPRIEVE_OK;
 }
 
-reprieve_status rp_host_start(rp_host **made, const rp_launch *launch, bool (*give_up)(void))
+reprieve_status rp_host_start(rp_host **made, const rp_launch *launch, const rp_deadline *deadline,
+                              bool (*give_up)(void))
 {
     rp_host *host = *made = malloc(sizeof *host);
     if (!host)
         return rp_fail_memory();
-    *host = (rp_host){.launch = launch, .mailbox = {-1, -1}};
+    *host = (rp_host){.launch = launch, .deadline = deadline, .mailbox = {-1, -1}};
     reprieve_status status = rp_owner_claim(&host->owner, launch->directory, &launch->job, give_up);
     if (status == REPRIEVE_ERR_OWNED)
         rp_rendezvous_refuse(launch);

@@ -4,12 +4,14 @@
 
 #include "link/address.h"
 #include "run/launch.h"
+#include "run/status.h"
 
 typedef struct rp_host rp_host;
 
 /* Claims the directory. rp_host_stop() is due whatever the result.
- * `launch` must outlive the host. */
-reprieve_status rp_host_start(rp_host **host, const rp_launch *launch, bool (*give_up)(void));
+ * `launch` and `deadline` must outlive the host. */
+reprieve_status rp_host_start(rp_host **host, const rp_launch *launch, const rp_deadline *deadline,
+                              bool (*give_up)(void));
 
 /* `ending` has the run's last step, its reasons to stop, its status and a sentence. Takes NULL. */
 void rp_host_stop(rp_host *host, const rp_message *ending);

@@ -72,9 +72,10 @@ reprieve_status reprieve_load(const char *directory, int64_t step, const char *t
     if (!directory || !reader || step < REPRIEVE_NEWEST)
         return rp_fail(REPRIEVE_ERR_USAGE,
                        "load: give a directory, a reader, and a step that is not negative");
-    /* The reader, or another thread, may change the working directory. */
+    /* The reader, or another thread, may change the working directory or locate another path. */
+    const char *located = reprieve_locate(directory);
     rp_path absolute;
-    if (*directory != '/' && realpath(directory, absolute.text))
+    if ((located != directory || *located != '/') && realpath(located, absolute.text))
         directory = absolute.text;
     request asked = {directory, {step, tag}, reader, argument, .overtaken = true};
     reprieve_status status = REPRIEVE_OK;
@@ -104,7 +105,7 @@ reprieve_status reprieve_list(const char *directory, char **json)
         return rp_fail(REPRIEVE_ERR_USAGE, "list: give a directory, and a place for the text");
     *json = NULL;
     rp_catalog catalog;
-    reprieve_status status = rp_catalog_read(directory, &catalog);
+    reprieve_status status = rp_catalog_read(reprieve_locate(directory), &catalog);
     if (status)
         return status;
     json_t *list = json_array();

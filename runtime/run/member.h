@@ -9,6 +9,7 @@
 #include "coordinator/orders.h"
 #include "gpu/voter.h"
 #include "link/uplink.h"
+#include "run/status.h"
 #include "wire/wire.h"
 
 typedef struct {
@@ -17,6 +18,8 @@ typedef struct {
     _Atomic uint64_t heading_for;
     _Atomic uint64_t loop_ended_at;
     _Atomic int64_t fetch_waited_ms;
+
+    rp_deadline deadline;
 
     pthread_t thread;
     bool started;

@@ -174,6 +174,11 @@ static void read_warden(rp_member *member)
     while ((got = rp_wire_receive(member->warden, &message)) > 0) {
         if (message.verb == RP_WIRE_NOTICE)
             rp_notices_post(message.reasons & RP_STOP_REASONS);
+        if (message.verb == RP_WIRE_DEADLINE) {
+            member->deadline.lead_ms = message.lead_ms;
+            member->deadline.end_ms =
+                message.left_ms == RP_NONE ? 0 : rp_now_ms() + message.left_ms;
+        }
         member->released |= message.verb == RP_WIRE_RELEASE;
     }
     if (got < 0) {

@@ -53,7 +53,8 @@ static reprieve_status connect_to_coordinator(reprieve_run *run)
     if (launch->rank > 0) {
         status =
             rp_rendezvous_join(launch, &join, term_is_overdue, &channel, &run->route, &run->epoch);
-    } else if (!(status = rp_host_start(&run->host, launch, term_is_overdue))) {
+    } else if (!(status =
+                     rp_host_start(&run->host, launch, &run->member.deadline, term_is_overdue))) {
         run->epoch = rp_host_epoch(run->host);
         run->route = (rp_route){*rp_host_address(run->host), .same_node = true};
         status = rp_host_join(run->host, &join, &channel);

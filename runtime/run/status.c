@@ -15,6 +15,16 @@ static rp_path path_of(const char *directory, uint64_t epoch, const char *name)
     return rp_join(folder, name);
 }
 
+void rp_status_add_deadline(json_t *status, const rp_deadline *deadline)
+{
+    int64_t end_ms = deadline->end_ms;
+    if (!end_ms)
+        return;
+    int64_t left_ms = end_ms - rp_now_ms();
+    json_object_set_new(status, "time_left_ms", json_integer(left_ms));
+    json_object_set_new(status, "stop_in_ms", json_integer(left_ms - deadline->lead_ms));
+}
+
 void rp_status_write(const char *directory, uint64_t epoch, json_t *status)
 {
     json_object_set_new(status, "time_ms", json_integer(rp_wall_ms()));

@@ -27,10 +27,11 @@ typedef enum {
                        * the others send it again if rank 0 is lost before the release */
 
     /* From the warden. */
-    RP_WIRE_WELCOME, /* job, and the settings merged and clamped */
-    RP_WIRE_NOTICE,  /* reasons: save and stop. From the runtime: its user has said so */
-    RP_WIRE_RELEASE, /* answers rank 0's END of a stop: the requeue is issued, or will not be */
-    RP_WIRE_PING,    /* has no answer: the warden sees whether it has been read */
+    RP_WIRE_WELCOME,  /* job, and the settings merged and clamped */
+    RP_WIRE_NOTICE,   /* reasons: save and stop. From the runtime: its user has said so */
+    RP_WIRE_RELEASE,  /* answers rank 0's END of a stop: the requeue is issued, or will not be */
+    RP_WIRE_DEADLINE, /* left_ms, lead_ms: to rank 0, when they change. RP_NONE for no limit */
+    RP_WIRE_PING,     /* has no answer: the warden sees whether it has been read */
 
     /* From `reprieve run`, in place of HELLO: its settings hold for its descendants. */
     RP_WIRE_ADOPT,
@@ -56,6 +57,8 @@ typedef struct {
     /* This job's runs in a row, counting this one, that have made no checkpoint. Runs that ended
      * by preemption, a signal or a request are left out. */
     int64_t strikes;
+    int64_t left_ms; /* until the job ends */
+    int64_t lead_ms;
     uint32_t reasons;
     rp_outcome outcome;
     rp_job job;

@@ -103,6 +103,7 @@ static _Noreturn void serve(rp_warden *warden)
         if (action.kind)
             continue;
         rp_peers_update_script(warden);
+        rp_peers_update_deadline(warden, now_ms);
         if (!rp_policy_is_busy(&warden->policy, now_ms))
             rp_pmi_release(&warden->pmi);
         wait_for_events(warden, now_ms, vigil_ms);

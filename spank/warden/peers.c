@@ -1,6 +1,7 @@
 /* Connections: to ranks, and between the wardens of a batch script and of its steps. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -91,6 +92,26 @@ static void join_script(rp_warden *warden)
     int socket = rp_local_connect(name, SOCK_SEQPACKET);
     if (socket >= 0 && add_peer(warden, socket, RP_PEER_SCRIPT))
         rp_wire_send(socket, &(rp_wire_message){.verb = RP_WIRE_JOIN, .job = *job});
+}
+
+/* For `reprieve status`. */
+void rp_peers_update_deadline(rp_warden *warden, int64_t now_ms)
+{
+    const rp_situation *known = &warden->policy.known;
+    int64_t end_ms = known->facts.end_ms;
+    int64_t stop_ms = rp_stop_time_ms(known);
+    for (rp_peer *peer = warden->peers; peer < warden->peers + warden->peer_count; peer++) {
+        if (!known->informed || peer->kind != RP_PEER_RANK || peer->rank != 0 ||
+            (peer->told_end_ms == end_ms && peer->told_stop_ms == stop_ms))
+            continue;
+        peer->told_end_ms = end_ms;
+        peer->told_stop_ms = stop_ms;
+        rp_wire_send(
+            peer->socket,
+            &(rp_wire_message){.verb = RP_WIRE_DEADLINE,
+                               .left_ms = end_ms == RP_NEVER ? RP_NONE : MAX(end_ms - now_ms, 0),
+                               .lead_ms = stop_ms < end_ms ? end_ms - stop_ms : 0});
+    }
 }
 
 void rp_peers_update_script(rp_warden *warden)

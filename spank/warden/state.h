@@ -30,6 +30,8 @@ typedef struct {
     int64_t rank; /* RP_NONE before OPEN */
     int64_t silent_ms;
     bool has_stopped;
+    int64_t told_end_ms; /* the deadline that it knows of */
+    int64_t told_stop_ms;
 } rp_peer;
 
 /* The process of a rank whose run has failed. */
@@ -97,6 +99,7 @@ void rp_peers_review_adoption(rp_warden *warden);
 size_t rp_peers_watch(const rp_warden *warden, struct pollfd *watched);
 void rp_peers_serve(rp_warden *warden);
 void rp_peers_tell(rp_warden *warden, rp_peer_kind kind, const rp_wire_message *message);
+void rp_peers_update_deadline(rp_warden *warden, int64_t now_ms);
 void rp_peers_update_script(rp_warden *warden);
 /* Takes an attached rank for failed, and hangs up on it. */
 void rp_peers_give_up(rp_warden *warden, rp_peer *peer);

@@ -14,6 +14,15 @@ SECRET = "hunter/2@x"
 
 
 @in_run
+def test_the_runs_status_shows_its_leases(stage, tmp_path):
+    holder, waiter = stage.client(), stage.client()
+    holder.take()
+    waiter.queue(holder)
+    line = "leases      db: 1 of 1 held, 1 waiting; for "
+    wait_for(lambda: line in reprieve("status", tmp_path / "run").stdout, "the status")
+
+
+@in_run
 def test_semaphores_end_with_the_run_and_tokens_rise_into_the_next(stage, tmp_path):
     holder, waiter = stage.client(), stage.client()
     token = holder.take()

@@ -4,6 +4,7 @@ import time
 
 import pytest
 from cluster import until
+from harness import reprieve, status
 
 
 def test_a_run_stops_before_its_limit_with_no_signal_asked_for(cluster, training):
@@ -13,6 +14,17 @@ def test_a_run_stops_before_its_limit_with_no_signal_asked_for(cluster, training
     assert job.output.count("telling the run to save and stop") == 1
     assert job.output.count("requeueing job 1 because its time limit is near") == 1
     assert [entry["cause"] for entry in training.journal("requeue")] == ["timelimit"]
+
+
+def test_the_status_shows_the_time_left_while_there_is_a_limit(cluster, training):
+    job = cluster.submit(f"srun {training.line()}", "--time=60", "--reprieve-lead=10m")
+    now = until(lambda: "time_left_ms" in (now := status(training)) and now, "the time left")
+    assert 50 * 60_000 < now["time_left_ms"] <= 60 * 60_000
+    assert (now["time_left_ms"] - now["stop_in_ms"], str(now["job"])) == (600_000, str(job.id))
+    assert "; it stops to save in " in reprieve("status", training.directory).stdout
+    job.update("TimeLimit=UNLIMITED")
+    job.look_again()
+    until(lambda: "time_left_ms" not in status(training), "the limit to go")
 
 
 def test_a_cut_limit_is_found_by_polling(cluster, training):
