@@ -12,7 +12,7 @@ reprieve_status rp_require(const reprieve_run *run, int stage, const char *call)
         return rp_fail(REPRIEVE_ERR_USAGE, "%s: no run is open", call);
     if ((int)run->stage == stage)
         return REPRIEVE_OK;
-    switch (run->stage) {
+    switch ((int)run->stage) {
     case RP_OPENED:
         return rp_fail(REPRIEVE_ERR_USAGE, "%s: restore must come first", call);
     case RP_RUNNING:
