@@ -222,12 +222,22 @@ static bool has_hung(const rp_save *save, const rp_rank *rank)
            (reasons & RP_STOP_REASONS || call_behind(&save->begin));
 }
 
+static bool awaits_a_phase(const rp_coordinator *coordinator, const rp_save *save)
+{
+    for (uint32_t rank = 0; rank < coordinator->setup.ranks; rank++)
+        if (save->parts[rank] == EXPECTED && coordinator->ranks[rank].activity == RP_IN_A_PHASE)
+            return true;
+    return false;
+}
+
 /* A rank that skipped the call either steps on, which its heartbeat shows, or sits in a collective
  * with a rank that waits for this save, which only time can show. */
 static void chase_expected(rp_coordinator *coordinator, rp_save *save)
 {
     const rp_value *hang = &coordinator->setup.settings.value[RP_SET_HANG];
     int64_t patience_ms = hang->form == RP_GIVEN ? hang->number : ARRIVAL_PATIENCE_MS;
+    if (save->awaited_ms != NOT_AWAITED && awaits_a_phase(coordinator, save))
+        save->awaited_ms = coordinator->now_ms;
     if (coordinator->now_ms - patience_ms < save->awaited_ms)
         return;
     char deed[64];

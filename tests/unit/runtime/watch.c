@@ -158,13 +158,22 @@ static void begin_slow_save(void)
     say(1, RP_BEGIN, .step = 10, .reasons = RP_CALL);
 }
 
+static void await_a_rank_in_a_phase(void)
+{
+    begin_phase();
+    say(1, RP_BEGIN, .step = 10, .reasons = RP_CLOSE);
+    say(1, RP_WRITTEN, .step = 10);
+    say(1, RP_WAITING);
+}
+
 static void close_one(void)
 {
     say(1, RP_LEAVE, .step = 10);
     *trace = '\0';
 }
 
-static void (*const excuses[])(void) = {begin_phase, end_loop, begin_slow_save, close_one};
+static void (*const excuses[])(void) = {begin_phase, end_loop, begin_slow_save,
+                                        await_a_rank_in_a_phase, close_one};
 
 START_TEST(work_that_has_no_steps_is_no_hang)
 {
