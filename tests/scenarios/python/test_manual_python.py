@@ -18,7 +18,7 @@ import transformers
 import transformers_job
 from harness import BUILD, COMMAND, PATIENCE, clean_environment
 from manual import command_lines, examples
-from runs import steps_saved, stop_at_next_step
+from runs import steps_saved
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 EXAMPLES = examples("python")
@@ -79,7 +79,7 @@ def given():
         model(batch).sum().backward()
         optim.step()
         if names["run"].completed % 3 == 2:
-            stop_at_next_step(names["run"])
+            names["run"].request_stop()
 
     names = {
         "reprieve": reprieve,
