@@ -46,7 +46,7 @@ meson compile -C build
 meson install -C build --no-rebuild --destdir=%{buildroot}
 # Files only, since other packages own these folders. The star allows for compressed man pages.
 find %{buildroot}%{_datadir} ! -type d ! -path '%{buildroot}%{_datadir}/reprieve/*' \
-    -printf '%{_datadir}/%%P*\n' >data.list
+    ! -path '*/man3/*' -printf '%{_datadir}/%%P*\n' >data.list
 echo %{_datadir}/reprieve >>data.list
 
 %files -f data.list
@@ -61,3 +61,4 @@ echo %{_datadir}/reprieve >>data.list
 %{_includedir}/reprieve*.h
 %{_libdir}/libreprieve.so
 %{_libdir}/pkgconfig/reprieve.pc
+%{_mandir}/man3/*

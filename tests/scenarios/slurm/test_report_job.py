@@ -9,7 +9,8 @@ def test_a_preempted_job(cluster, training):
     cluster.preempt()
     training.assert_completes(job)
     report = json.loads(cluster.ask("reprieve", "report", "--json", training.directory))
-    first, second = report["runs"]
+    assert len(report["runs"]) == 1 + job.restarts
+    first, second = report["runs"][:2]
     assert (first["ending"], first["requeued"], second["ending"]) == ("preempted", True, "finished")
     assert (second["job"], second["restarts"], second["ranks"]) == (int(job.id), 1, 2)
     assert second["first_step"] == first["reached_step"] > 0
