@@ -45,6 +45,17 @@ noreturn void rp_refuse(const char *command, const char *problem, const char *wo
     exit(RP_EXIT_USAGE);
 }
 
+noreturn void rp_refuse_option(int letter, char **argv)
+{
+    const char *word = argv[optind - 1];
+    if (letter == ':')
+        rp_refuse(argv[0], "give a value for ", word);
+    /* Inside a group such as -xy, `word` is still the one before it. */
+    bool in_group = argv[optind] && argv[optind][0] == '-' && argv[optind][1] == optopt;
+    bool is_short = optopt && (in_group || !rp_after(word, "--"));
+    rp_refuse(argv[0], "no such option: ", is_short ? (char[]){'-', (char)optopt, '\0'} : word);
+}
+
 static int64_t number_in(const char *command, const char *text, int64_t most)
 {
     int64_t number;
@@ -84,12 +95,8 @@ static void take_option(rp_arguments *given, int letter, char **argv)
     case 'H':
         given->html = true;
         break;
-    case ':':
-        rp_refuse(argv[0], "give a value for ", argv[optind - 1]);
     default:
-        rp_refuse(argv[0], "no such option: ",
-                  optopt && !rp_after(argv[optind - 1], "--") ? (char[]){'-', (char)optopt, '\0'}
-                                                              : argv[optind - 1]);
+        rp_refuse_option(letter, argv);
     }
 }
 

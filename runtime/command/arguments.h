@@ -28,5 +28,7 @@ rp_arguments rp_parse_arguments(int argc, char **argv, const rp_syntax *syntax);
 
 /* For any command: names the mistake, and exits. */
 noreturn void rp_refuse(const char *command, const char *problem, const char *word);
+/* The same for the ':' or '?' that getopt_long() has just returned. */
+noreturn void rp_refuse_option(int letter, char **argv);
 
 #endif

@@ -36,17 +36,19 @@ static void parse_request(rp_doctor *doctor, bool *json, int argc, char **argv)
         }
         if (letter == 's' && !rp_parse_size(optarg, &doctor->size))
             rp_refuse("doctor", "--size takes a size such as 500M or 80G, not ", optarg);
-        if (letter == 't' && !rp_parse_duration(optarg, &doctor->timeout_ms))
+        if (letter == 't' &&
+            (!rp_parse_duration(optarg, &doctor->timeout_ms) || !doctor->timeout_ms))
             rp_refuse("doctor", "--timeout takes a duration such as 90s or 5m, not ", optarg);
         if (letter == ':' || letter == '?')
-            rp_refuse("doctor",
-                      letter == ':' ? "give a value for " : "no such option: ", argv[optind - 1]);
+            rp_refuse_option(letter, argv);
         if (letter == 'p')
             doctor->partition = optarg;
         *json |= letter == 'j';
     }
     if (argc - optind > 1)
         rp_refuse("doctor", "give one directory, and not also ", argv[optind + 1]);
+    if (optind < argc && !*argv[optind])
+        rp_refuse("doctor", "the directory's name is empty", "");
     doctor->directory = optind < argc ? argv[optind] : ".";
 }
 
