@@ -1,5 +1,6 @@
 /* The run directory's file system: who can see it, how much it holds, and how fast it is. */
 #include <fcntl.h>
+#include <inttypes.h>
 #include <libgen.h>
 #include <mntent.h>
 #include <signal.h>
@@ -13,6 +14,7 @@
 #include "command/display.h"
 #include "doctor/doctor.h"
 #include "run/history.h"
+#include "settings/typed.h"
 #include "store/box.h"
 #include "store/files.h"
 #include "store/manifest.h"
@@ -142,8 +144,13 @@ static void judge_room(disk *place)
             !fits_one   ? ": the next save will fail"
             : !fits_all ? ": saves will fail once the older ones pile up"
                         : "");
-    if (!fits_one || !fits_all)
+    if (!fits_one || !fits_all) {
         rp_prescribe(doctor, "make room for %.0f of them, or set keep lower", wanted);
+    } else if (keep->form == RP_ALL && doctor->size) {
+        rp_find(doctor, SUBJECT, RP_RISKY, "keep=all, so it is full after %" PRIu64 " more saves",
+                place->room / (uint64_t)doctor->size);
+        rp_prescribe(doctor, "if the job will make that many, give keep a number");
+    }
 }
 
 typedef struct {
@@ -239,6 +246,10 @@ void rp_examine_disk(rp_doctor *doctor)
 {
     disk place = {.doctor = doctor};
     struct statvfs space;
+    if (rp_check_typed_path(doctor->directory)) {
+        rp_find(doctor, SUBJECT, RP_FAULTY, "%s", rp_error());
+        return;
+    }
     if (!find_existing(&place) || statvfs(place.path.text, &space)) {
         rp_set_system_error("cannot use %.300s", doctor->directory);
         rp_find(doctor, SUBJECT, RP_FAULTY, "%s", rp_error());

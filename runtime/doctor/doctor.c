@@ -53,7 +53,7 @@ void rp_doctor_examine(rp_doctor *doctor)
     rp_settings_clamp(&doctor->settings, note_clamp, doctor);
     rp_examine_disk(doctor);
     rp_examine_gpu(doctor);
-    if (doctor->config)
+    if (json_array_size(doctor->partitions))
         rp_examine_events(doctor);
 }
 

@@ -16,16 +16,17 @@ typedef enum {
 
 typedef struct {
     const char *directory;
-    const char *partition; /* NULL for all */
+    const char *partition; /* names with commas between, or NULL for all */
     int64_t timeout_ms;    /* for each program that is asked */
     int64_t size;          /* of a checkpoint, or RP_NONE */
 
     json_t *config;     /* Slurm's settings by name; NULL with no Slurm */
-    json_t *partitions; /* the same for each */
+    json_t *partitions; /* the same for each that the job may use */
+    long top_tier;      /* of all partitions, hidden ones too */
     size_t hosts;
     rp_settings settings;
     double bytes_per_ms; /* 0 if it could not be measured */
-    int64_t stop_ms;     /* as the directory remembers it, or 0 */
+    int64_t stop_ms;     /* from a notice to its commit, as the directory remembers it, or 0 */
 
     json_t *findings; /* each with `subject`, `verdict`, `text` and `remedy` */
     size_t faults;
@@ -49,6 +50,7 @@ void rp_examine_slurm(rp_doctor *doctor);
 /* "" for a setting that is missing. */
 const char *rp_site_text(const json_t *settings, const char *key);
 int64_t rp_site_seconds_ms(const json_t *settings, const char *key);
+long rp_partition_tier(const json_t *partition);
 
 void rp_examine_plugin(rp_doctor *doctor);
 void rp_examine_disk(rp_doctor *doctor);

@@ -40,6 +40,17 @@ static bool requeues(const rp_doctor *doctor, uint32_t cause)
     return values[RP_SET_REQUEUE_ON].number & cause && values[RP_SET_MAX_RESTARTS].number;
 }
 
+static bool must_ask(const rp_doctor *doctor)
+{
+    return !strcmp(rp_site_text(doctor->config, "JobRequeue"), "0");
+}
+
+static const char *requeue_sequel(const rp_doctor *doctor)
+{
+    return must_ask(doctor) ? "then the job is requeued, but only with --requeue"
+                            : "then the job is requeued";
+}
+
 static void judge(rp_doctor *doctor, event what)
 {
     if (what.cause && !requeues(doctor, what.cause)) {
@@ -50,7 +61,7 @@ static void judge(rp_doctor *doctor, event what)
     int64_t budget_ms = what.warning_ms + rp_site_seconds_ms(doctor->config, "KillWait");
     char fit[128] = "";
     if (needed_ms != RP_NONE)
-        RP_FORMAT(fit, ", and %s %s", doctor->stop_ms ? "the last stop took" : "needs about",
+        RP_FORMAT(fit, ", and %s %s", doctor->stop_ms ? "recent ones took" : "needs about",
                   rp_show_duration(needed_ms).text);
     else if (doctor->bytes_per_ms)
         RP_FORMAT(fit, ", enough for about %s",
@@ -69,20 +80,16 @@ static void judge(rp_doctor *doctor, event what)
         rp_prescribe(doctor, "%s", what.sequel_remedy);
 }
 
-/* The warden's own arithmetic, for a job that starts at time 0. */
+/* The warden's own arithmetic, for a job that starts at time 0. By its end, a periodic save has
+ * told lead=auto how long one takes. */
 static int64_t warning_ms(const rp_doctor *doctor, int64_t end_ms, bool preempted)
 {
+    bool learns = doctor->settings.value[RP_SET_EVERY].form == RP_AUTO;
     rp_situation known = {.informed = true,
                           .settings = doctor->settings,
-                          .stop_ms = doctor->stop_ms,
+                          .stop_ms = learns ? MAX(save_ms(doctor), 0) : doctor->stop_ms,
                           .facts = {.running = true, .preempted = preempted, .end_ms = end_ms}};
     return MAX(rp_last_call_ms(&known) - (preempted ? 0 : rp_stop_time_ms(&known)), 0);
-}
-
-static bool is_chosen(const rp_doctor *doctor, const json_t *partition)
-{
-    return !doctor->partition ||
-           !strcmp(doctor->partition, rp_site_text(partition, "PartitionName"));
 }
 
 static void judge_time_limit(rp_doctor *doctor)
@@ -93,12 +100,11 @@ static void judge_time_limit(rp_doctor *doctor)
         int64_t limit_ms;
         if (!rp_parse_duration(rp_site_text(partition, "MaxTime"), &limit_ms))
             limit_ms = 24 * RP_HOUR_MS;
-        if (is_chosen(doctor, partition))
-            longest_ms = MAX(longest_ms, limit_ms);
+        longest_ms = MAX(longest_ms, limit_ms);
     }
     judge(doctor,
           (event){"time limit", warning_ms(doctor, longest_ms, false), RP_TIMELIMIT,
-                  "then the job is requeued",
+                  requeue_sequel(doctor),
                   .remedy = "use a time limit of over twice the lead, and --reprieve-lead="});
 }
 
@@ -109,7 +115,7 @@ static void judge_preemption(rp_doctor *doctor, event what, const char *mode, in
         return;
     }
     what.warning_ms = warning_ms(doctor, grace_ms, true);
-    what.sequel = "then the job is requeued";
+    what.sequel = requeue_sequel(doctor);
     what.cause = grace_ms ? RP_PREEMPT : 0;
     if (!grace_ms && !strcasestr(mode, "REQUEUE")) {
         what.sequel = "then Slurm cancels the job, with no grace time in which to requeue it";
@@ -119,16 +125,6 @@ static void judge_preemption(rp_doctor *doctor, event what, const char *mode, in
     judge(doctor, what);
 }
 
-static bool is_outranked(const rp_doctor *doctor, const json_t *partition)
-{
-    long tier = strtol(rp_site_text(partition, "PriorityTier"), NULL, 10);
-    for (size_t i = 0; i < json_array_size(doctor->partitions); i++)
-        if (strtol(rp_site_text(json_array_get(doctor->partitions, i), "PriorityTier"), NULL, 10) >
-            tier)
-            return true;
-    return false;
-}
-
 static void judge_partition(rp_doctor *doctor, const json_t *partition)
 {
     event what = {.remedy = "choose another partition, or have the site set its GraceTime="};
@@ -136,7 +132,7 @@ static void judge_partition(rp_doctor *doctor, const json_t *partition)
     const char *mode = rp_site_text(partition, "PreemptMode");
     bool ends_jobs =
         strcasestr(mode, "REQUEUE") || strcasestr(mode, "CANCEL") || strcasestr(mode, "SUSPEND");
-    if (ends_jobs && is_outranked(doctor, partition))
+    if (ends_jobs && rp_partition_tier(partition) < doctor->top_tier)
         judge_preemption(doctor, what, mode, rp_site_seconds_ms(partition, "GraceTime"));
     else
         rp_find(doctor, what.subject, RP_FINE, "does not happen");
@@ -149,8 +145,7 @@ static void judge_preemptions(rp_doctor *doctor)
         rp_find(doctor, "preemption", RP_FINE, "does not happen");
     } else if (strstr(type, "partition_prio")) {
         for (size_t i = 0; i < json_array_size(doctor->partitions); i++)
-            if (is_chosen(doctor, json_array_get(doctor->partitions, i)))
-                judge_partition(doctor, json_array_get(doctor->partitions, i));
+            judge_partition(doctor, json_array_get(doctor->partitions, i));
     } else {
         judge_preemption(
             doctor,
@@ -171,23 +166,32 @@ static void judge_death(rp_doctor *doctor, const char *subject, bool restarts, c
     }
     rp_find(doctor, subject, restarts ? RP_WORTH_KNOWING : RP_RISKY,
             "the job %s, and repeats the steps since its last save: at most %s",
-            restarts ? "is requeued" : "waits for you to submit it again",
+            restarts && must_ask(doctor) ? "is requeued, but only with --requeue"
+            : restarts                   ? "is requeued"
+                                         : "waits for you to submit it again",
             every->form == RP_AUTO ? "30m" : every->text);
     if (!restarts)
         rp_prescribe(doctor, "%s", remedy);
 }
 
-void rp_examine_events(rp_doctor *doctor)
+/* docs/failures.md has these rules. */
+static void judge_hang(rp_doctor *doctor)
 {
-    size_t chosen = 0;
-    for (size_t i = 0; i < json_array_size(doctor->partitions); i++)
-        chosen += is_chosen(doctor, json_array_get(doctor->partitions, i));
-    if (!chosen) {
-        rp_find(doctor, "Slurm", RP_FAULTY, "it lists no partition %.100s",
-                doctor->partition ? doctor->partition : "at all");
-        rp_prescribe(doctor, "see \"sinfo --summarize\"");
+    const rp_value *hang = &doctor->settings.value[RP_SET_HANG];
+    if (hang->form == RP_GIVEN) {
+        rp_find(doctor, "hung rank", RP_FINE, "counts as dead after %s", hang->text);
         return;
     }
+    bool is_off = hang->form == RP_OFF;
+    rp_find(doctor, "hung rank", is_off ? RP_RISKY : RP_WORTH_KNOWING,
+            "%s only warned of, and holds the job until its time limit",
+            is_off ? "hang=off, so it is"
+                   : "a silent one counts as dead; one that lives and ends no step is");
+    rp_prescribe(doctor, "set --reprieve-hang= to more than your slowest step takes");
+}
+
+void rp_examine_events(rp_doctor *doctor)
+{
     judge_time_limit(doctor);
     judge_preemptions(doctor);
     judge(
@@ -196,8 +200,9 @@ void rp_examine_events(rp_doctor *doctor)
             "scancel", .sequel = "then the job ends",
             .remedy =
                 "use \"reprieve stop\", which waits for the save; or have the site set KillWait="});
-    judge_death(doctor, "dead or hung rank", requeues(doctor, RP_FAILURE),
+    judge_death(doctor, "dead rank", requeues(doctor, RP_FAILURE),
                 "list failure in requeue-on, and allow some restarts");
+    judge_hang(doctor);
     judge_death(doctor, "dead node",
                 rp_site_seconds_ms(doctor->config, "SlurmdTimeout") || requeues(doctor, RP_FAILURE),
                 "have the site set a SlurmdTimeout");

@@ -9,6 +9,7 @@
 #include "doctor/doctor.h"
 #include "journal/journal.h"
 #include "settings/quantity.h"
+#include "store/files.h"
 
 /* With no file, Slurm's commands look for a controller in the DNS, which can take long to fail. */
 #define SEARCH_PATIENCE_MS (2 * RP_SECOND_MS)
@@ -22,6 +23,11 @@ const char *rp_site_text(const json_t *settings, const char *key)
 int64_t rp_site_seconds_ms(const json_t *settings, const char *key)
 {
     return (int64_t)(uint32_t)strtoul(rp_site_text(settings, key), NULL, 10) * RP_SECOND_MS;
+}
+
+long rp_partition_tier(const json_t *partition)
+{
+    return strtol(rp_site_text(partition, "PriorityTier"), NULL, 10);
 }
 
 /* Takes "Key=value" and "Key   = value". The first of two holds. */
@@ -41,17 +47,57 @@ static json_t *parse_settings(char *text, const char *separator)
     return settings;
 }
 
+/* NULL after a failure. */
+static json_t *ask_for_partitions(const rp_doctor *doctor, char *which)
+{
+    char *text = rp_ask_program(
+        (char *[]){"scontrol", "--oneliner", which, "show", "partition", NULL}, doctor->timeout_ms);
+    json_t *partitions = text ? json_array() : NULL;
+    for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
+        if (rp_after(line, "PartitionName="))
+            json_array_append_new(partitions, parse_settings(line, " "));
+    free(text);
+    return partitions;
+}
+
+static json_t *find_partition(const json_t *partitions, const char *name)
+{
+    for (size_t i = 0; i < json_array_size(partitions); i++)
+        if (!strcmp(rp_site_text(json_array_get(partitions, i), "PartitionName"), name))
+            return json_array_get(partitions, i);
+    return NULL;
+}
+
+/* A list, as sbatch takes it. */
+static json_t *choose_partitions(rp_doctor *doctor, const json_t *all)
+{
+    json_t *chosen = json_array();
+    char *names = strdup(doctor->partition);
+    for (char *rest = names, *name; (name = strsep(&rest, ","));)
+        if (json_array_append(chosen, find_partition(all, name))) {
+            rp_find(doctor, "Slurm", RP_FAULTY, "it lists no partition %.100s", name);
+            rp_prescribe(doctor, "see \"sinfo --summarize\"");
+        }
+    free(names);
+    return chosen;
+}
+
+/* Slurm hides the partitions that are closed to a user, and it is those that preempt. */
 static bool read_partitions(rp_doctor *doctor)
 {
-    char *text = rp_ask_program((char *[]){"scontrol", "--oneliner", "show", "partition", NULL},
-                                doctor->timeout_ms);
-    doctor->partitions = json_array();
-    for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
-        if (!strncmp(line, "PartitionName=", strlen("PartitionName=")))
-            json_array_append_new(doctor->partitions, parse_settings(line, " "));
-    bool answered = text;
-    free(text);
-    return answered;
+    json_t *all = ask_for_partitions(doctor, "--all");
+    if (!all)
+        return false;
+    for (size_t i = 0; i < json_array_size(all); i++)
+        doctor->top_tier = MAX(doctor->top_tier, rp_partition_tier(json_array_get(all, i)));
+    doctor->partitions =
+        doctor->partition ? choose_partitions(doctor, all) : ask_for_partitions(doctor, "--hide");
+    json_decref(all);
+    if (!doctor->partition && doctor->partitions && !json_array_size(doctor->partitions)) {
+        rp_find(doctor, "Slurm", RP_FAULTY, "it shows you no partition");
+        rp_prescribe(doctor, "name the job's with --partition");
+    }
+    return doctor->partitions;
 }
 
 static bool count_hosts(rp_doctor *doctor)

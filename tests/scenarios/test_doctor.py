@@ -72,6 +72,17 @@ def test_a_file_system_that_will_not_do(tmp_path, options, size, finding):
     assert finding.format(tmp_path) in found
 
 
+def test_a_path_that_a_run_would_refuse_is_a_fault():
+    assert "fault directory: " in doctor("--size=1M", "~/checkpoints")
+    assert reprieve("doctor", "").returncode == 2
+    assert "no such option: -x;" in reprieve("doctor", "-xy").stderr
+
+
+def test_keeping_all_is_told_when_it_fills_the_disk(tmp_path):
+    found = doctor("--size=1M", tmp_path, prefix=mounted(tmp_path, "size=8m"), REPRIEVE_KEEP="all")
+    assert "warning directory: keep=all, so it is full after 8 more saves" in found
+
+
 def test_a_bad_variable(tmp_path):
     assert "fault settings: REPRIEVE_KEEP" in doctor("--size=1M", tmp_path, REPRIEVE_KEEP="some")
 

@@ -2,8 +2,11 @@
 
 import json
 import os
+import pwd
+import shutil
 import signal
 
+import pytest
 from harness import BUILD, COMMAND
 
 PLUGIN = BUILD / "spank/spank_reprieve.so"
@@ -37,32 +40,48 @@ def test_each_event_gets_its_verdict(cluster, training):
     found = examine_run(cluster)
     for finding in (
         f"ok plugin: it loads, from {cluster.state}/plugstack.conf:1",
-        "ok time limit: a save has 57s, and the last stop took 1s; then the job is requeued",
+        "ok time limit: a save has 57s, and recent ones took 1s; then the job is requeued",
         "ok preemption in main: a save has 15s,",
         "ok preemption in nograce: a save has 10s,",
         "ok preemption in cancel: a save has 15s,",
         "warning preemption in cancel-nograce: a save has 10s,",
         "ok preemption in urgent: does not happen",
-        "note dead node: the job is requeued",
+        "note dead node: the job is requeued, and",
+        "note hung rank: a silent one counts as dead; one that lives and ends no step is only",
     ):
         assert finding in found
 
     remember_stop(cluster, 12)
     found = examine_run(cluster)
-    assert "warning preemption in main: a save has 15s, and the last stop took 12s" in found
-    assert "fault preemption in nograce: a save has 10s, and the last stop took 12s" in found
+    assert "warning preemption in main: a save has 15s, and recent ones took 12s" in found
+    assert "fault preemption in nograce: a save has 10s, and recent ones took 12s" in found
     assert "set its GraceTime=40" in found
     assert "nograce" not in examine_run(cluster, "--partition=main")
+    assert examine_run(cluster, "-p", "main,urgent").count("preemption in") == 2
     assert "no partition mian" in examine_run(cluster, "--partition=mian")
     assert "fault time limit" in examine_run(cluster, "--size=900T")
+    # The lead grows with the time that a save needs, so it is no longer the first 5 minutes.
+    assert "time limit: a save has 4m55s" not in examine_run(cluster, "--size=10T")
     assert cluster.ask("squeue", "-h", "-t", "all") == ""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
+def test_a_partition_that_the_user_cannot_see_still_preempts(cluster, work):
+    owners = ("PartitionName=owners", "Nodes=ALL", "PriorityTier=3", "AllowGroups=root")
+    cluster.ask("scontrol", "create", *owners)
+    cluster.ask("scontrol", "update", "PartitionName=urgent", "PreemptMode=CANCEL")
+    user = pwd.getpwnam("daemon")
+    command = shutil.copy(COMMAND, work)
+    found = cluster.call(command, "doctor", user=user.pw_uid, group=user.pw_gid, extra_groups=[])
+    assert "preemption in urgent: a save has 10s" in found.stdout
+    assert "owners" not in found.stdout
 
 
 def test_a_site_that_loses_work(start_cluster):
     # In no state to be called, but listed.
     other_host = "NodeName=far NodeHostname=far NodeAddr=127.0.0.1 Port=1 State=CLOUD"
     settings = ("JobRequeue=0", "KillWait=0", "PrivateData=cloud", other_host)
-    cluster = start_cluster(*settings, plugin="every=off limit.requeue_on=preempt")
+    cluster = start_cluster(*settings, plugin="every=off hang=off limit.requeue_on=preempt")
     found = faulty(cluster)
     for finding in (
         "warning Slurm: JobRequeue=0",
@@ -70,6 +89,8 @@ def test_a_site_that_loses_work(start_cluster):
         "fault preemption in nograce: a save has 0ms",
         "then requeue-on or max-restarts lets the job end",
         "fault dead node: every=off",
+        "then the job is requeued, but only with --requeue",
+        "warning hung rank: hang=off",
     ):
         assert finding in found
 
