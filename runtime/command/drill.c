@@ -33,8 +33,8 @@ static const char help[] =
     "  --ignore=NAME       state that may differ, such as a timer; may be repeated\n"
     "  --scratch=DIR       where to make the scratch folder (default: $TMPDIR or /tmp)\n"
     "  --keep              keep that folder, with the checkpoints and the program's output\n"
-    "  --timeout=DURATION  how long the program may take to open its run, or to stop (default "
-    "10m)\n"
+    "  --timeout=DURATION  how long it may take to open its run, to end a step, or to stop\n"
+    "                      (default 10m)\n"
     "  --json              print JSON\n";
 
 typedef struct {
@@ -81,15 +81,14 @@ static void take_option(request *asked, int letter, char **argv)
         asked->keep = true;
         break;
     case 't':
-        if (!rp_parse_duration(optarg, &asked->stage.timeout_ms))
+        if (!rp_parse_duration(optarg, &asked->stage.timeout_ms) || !asked->stage.timeout_ms)
             rp_refuse("drill", "--timeout takes a duration such as 90s or 5m, not ", optarg);
         break;
     case 'j':
         asked->json = true;
         break;
     default:
-        rp_refuse("drill",
-                  letter == ':' ? "give a value for " : "no such option: ", argv[optind - 1]);
+        rp_refuse_option(letter, argv);
     }
 }
 

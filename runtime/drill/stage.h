@@ -9,7 +9,7 @@
 
 typedef struct {
     char **command;
-    int64_t timeout_ms; /* for the program to open its run, and to stop */
+    int64_t timeout_ms; /* for the program to open its run, to end a step, and to stop */
     rp_path scratch;
     rp_path twin;   /* of the first run directory that the program has opened, or empty */
     rp_path output; /* of the latest start */

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -17,13 +18,16 @@
 
 #define COMMITS_KEPT 2
 #define JOURNAL_POLL_MS RP_SECOND_MS
+#define LAST_WORDS_MS RP_MINUTE_MS /* for a program whose run has failed to say why, and exit */
 
 typedef struct {
     rp_stage *stage;
     rp_cue cue;
     rp_take *take;
+    int64_t began_wall_ms;
     pid_t child;
     bool exited;
+    bool ended; /* by the drill */
     int wait_status;
     bool opened, moved_on;
     rp_catalog catalog;
@@ -33,11 +37,13 @@ static reprieve_status give_orders(const rp_stage *stage, rp_cue cue)
 {
     rp_settings settings;
     rp_settings_init(&settings);
-    char every[48], words[RP_SETTINGS_TEXT_MAX];
+    char every[48], hang[48], words[RP_SETTINGS_TEXT_MAX];
     RP_FORMAT(every, "every=%" PRId64 "steps", cue.every);
+    RP_FORMAT(hang, "hang=%" PRId64 "ms", stage->timeout_ms);
     reprieve_status status =
         rp_settings_assign(&settings, cue.every < RP_NO_LIMIT ? every : "every=off", RP_FROM_FLAG);
-    if (status || (status = rp_settings_assign(&settings, "keep=all", RP_FROM_FLAG)))
+    if (status || (status = rp_settings_assign(&settings, "keep=all", RP_FROM_FLAG)) ||
+        (status = rp_settings_assign(&settings, hang, RP_FROM_SITE)))
         return status;
     rp_settings_encode(&settings, words);
     rp_path path = rp_join(stage->scratch.text, RP_DRILL_ORDERS);
@@ -106,6 +112,14 @@ static reprieve_status take_record(void *context, const rp_record *record)
         play->take->began_at = rp_record_number(record, "step");
     if (rp_record_is(record, "save_failed"))
         return rp_fail(REPRIEVE_ERR_SYSTEM, "the program %s", rp_record_text(record, "message"));
+    /* No warden is there to kill a rank that is stuck. The drill's own kills are failures too. */
+    bool is_stuck = rp_record_is(record, "failure") && !play->ended &&
+                    record->time_ms >= play->began_wall_ms &&
+                    rp_wall_ms() - record->time_ms > MIN(play->stage->timeout_ms, LAST_WORDS_MS);
+    if (is_stuck)
+        return blame_program(play, rp_fail(REPRIEVE_ERR_PEER,
+                                           "the program is stuck: %s; --timeout allows longer",
+                                           rp_record_text(record, "message")));
     return REPRIEVE_OK;
 }
 
@@ -199,7 +213,7 @@ static reprieve_status stop_ranks(watch *play, FILE *opened)
 reprieve_status rp_stage_play(rp_stage *stage, rp_cue cue, rp_take *take)
 {
     *take = (rp_take){.began_at = RP_NONE};
-    watch play = {.stage = stage, .cue = cue, .take = take};
+    watch play = {.stage = stage, .cue = cue, .take = take, .began_wall_ms = rp_wall_ms()};
     RP_FORMAT(stage->output.text, "%s/output-%d.txt", stage->scratch.text, ++stage->starts);
     FILE *opened = fopen(rp_join(stage->scratch.text, RP_DRILL_OPENED).text, "w+e");
     if (!opened)
@@ -209,6 +223,7 @@ reprieve_status rp_stage_play(rp_stage *stage, rp_cue cue, rp_take *take)
         status = await_target(&play, opened);
     if (!status && take->reached && cue.gently && !play.exited)
         status = stop_ranks(&play, opened);
+    play.ended = true;
     reprieve_status killed = rp_brood_kill();
     if (!status)
         status = killed ? killed : read_journal(&play);

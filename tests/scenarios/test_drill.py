@@ -46,6 +46,7 @@ def test_help_and_mistakes(scratch):
     assert "--steps=N" in reprieve("drill", "--help").stdout
     assert "give the command" in drill(scratch, code=2).stderr
     assert "--steps takes a number from 2" in drill(scratch, "--steps=1", "true", code=2).stderr
+    assert "no such option: -v;" in drill(scratch, "--keep", "-vq", "true", code=2).stderr
     assert "cannot make a scratch folder" in drill(scratch / "nowhere", "true", code=1).stderr
 
 
@@ -128,6 +129,17 @@ def test_a_program_that_cannot_be_drilled(training, scratch, script, cause):
 
 def test_a_program_that_never_opens_a_run_is_given_up_on(scratch):
     assert "within 50ms" in drill(scratch, "--timeout=50ms", "sleep", 999, code=1).stderr
+
+
+def test_a_program_that_hangs_is_given_up_on(training, scratch):
+    # The limit on opening is the same, so a busy machine may need a longer one.
+    command = training.command(f"--at=after:3=hold:{training.gate()}")
+    for timeout in ("1s", "30s"):
+        said = drill(scratch, f"--timeout={timeout}", *command, code=1).stderr
+        if "has not opened a run" not in said:
+            break
+    assert "the program is stuck: rank 0 " in said
+    assert_all_gone(training)
 
 
 def test_ctrl_c_leaves_no_process_and_no_file(training, scratch):
