@@ -54,6 +54,17 @@ static void estimate_finish(json_t *status)
         json_object_set_new(status, "finish_in_ms", json_integer((json_int_t)left_ms));
 }
 
+/* Its node may have died days ago, so nothing is foretold. */
+static void mark_silent(json_t *status)
+{
+    static const char *const forecasts[] = {"steps_per_second", "finish_in_ms",   "saving",
+                                            "next_save_in_ms",  "next_save_step", "stop_in_ms",
+                                            "time_left_ms"};
+    for (size_t i = 0; i < RP_COUNT(forecasts); i++)
+        json_object_del(status, forecasts[i]);
+    json_object_set_new(status, "state", json_string("silent"));
+}
+
 json_t *rp_status_read(const char *directory)
 {
     uint64_t epoch = rp_epoch_newest(directory);
@@ -73,6 +84,6 @@ json_t *rp_status_read(const char *directory)
     for (size_t i = 0; i < RP_COUNT(countdowns); i++)
         count_down(status, countdowns[i], age_ms);
     if (age_ms >= RP_OWNER_STALE_MS)
-        json_object_set_new(status, "state", json_string("silent"));
+        mark_silent(status);
     return status;
 }

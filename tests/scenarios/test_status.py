@@ -50,8 +50,8 @@ def test_a_run_that_has_ended_is_not_shown_as_running(training, ending):
 
 
 def test_a_run_that_has_stopped_reporting_is_shown_as_silent(training):
-    launch = training.start()
-    wait_for(lambda: status(training).get("step"), "the status")
+    launch = training.start("--steps", 10**6)
+    wait_for(lambda: status(training).get("finish_in_ms"), "the status")
     launch.signal(0, signal.SIGSTOP)
     (path,) = training.directory.glob(".reprieve/*/status.json")
 
@@ -61,6 +61,9 @@ def test_a_run_that_has_stopped_reporting_is_shown_as_silent(training):
         return status(training)["state"] == "silent"
 
     wait_for(aged, "the silence")
+    shown = reprieve("status", training.directory).stdout
+    assert " of 1000000" in shown
+    assert not [line for line in ("speed", "to finish", "next save") if line in shown]
 
 
 def test_a_directory_that_is_not_there_is_named(tmp_path):
