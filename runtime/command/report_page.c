@@ -50,6 +50,7 @@ static const char style[] =
     "@media (max-width:1160px){dl{grid-template-columns:repeat(3,1fr)}dd{font-size:17px}}\n"
     "@media (max-width:760px){.times :nth-child(even){visibility:hidden}"
     ".times{font-size:10px}}\n"
+    "@media (max-width:480px){.times :nth-child(3){visibility:hidden}}\n"
     "@media print{body{padding:8px}.scroll{overflow:visible}table,td.note{font-size:9px}"
     "th{font-size:8px}th,td{padding:4px}}\n";
 

@@ -72,6 +72,8 @@ static void take_remark(rp_story *story, const rp_record *remark)
     if (is_named) {
         run->reasons |= rp_record_reasons(remark, "cause");
         run->requeued |= is_requeue;
+        /* Rank 0 cannot record its own death. */
+        run->failed |= !run->closed && run->reasons & RP_FAILURE;
     }
     char line[96];
     if (rp_record_is(remark, "rollback")) {

@@ -123,7 +123,7 @@ def test_where_the_time_went(tmp_path):
     times = [f"{use}_ms" for use in ("queued", "paused", "restoring", "training", "saving", "lost")]
     assert columns(tmp_path, "ending", "requeued", "lost_steps", *times) == [
         ("time limit", True, 0, 0, 0, 10_000, 485_000, 7000, 0),
-        ("unknown", True, 9, 300_000, 0, 10_000, 149_000, 1000, 60_000),
+        ("failed", True, 9, 300_000, 0, 10_000, 149_000, 1000, 60_000),
         ("finished", False, 0, 0, 4_038_000, 10_000, 36_000, 4000, 0),
     ]
 
