@@ -72,7 +72,8 @@ def test_a_partition_that_the_user_cannot_see_still_preempts(cluster, work):
     cluster.ask("scontrol", "update", "PartitionName=urgent", "PreemptMode=CANCEL")
     user = pwd.getpwnam("daemon")
     command = shutil.copy(COMMAND, work)
-    found = cluster.call(command, "doctor", user=user.pw_uid, group=user.pw_gid, extra_groups=[])
+    as_user = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+    found = cluster.call(command, "doctor", "--size=1M", **as_user)
     assert "preemption in urgent: a save has 10s" in found.stdout
     assert "owners" not in found.stdout
 
@@ -89,10 +90,11 @@ def test_a_site_that_loses_work(start_cluster):
         "fault preemption in nograce: a save has 0ms",
         "then requeue-on or max-restarts lets the job end",
         "fault dead node: every=off",
-        "then the job is requeued, but only with --requeue",
         "warning hung rank: hang=off",
     ):
         assert finding in found
+    saving = cluster.call("reprieve", "doctor", "--size=1M", env={"REPRIEVE_EVERY": "auto"})
+    assert "dead node: the job is requeued, but only with --requeue" in saving.stdout
 
     os.kill(cluster.controller_pid(), signal.SIGSTOP)
     found = faulty(cluster, "--timeout=200ms")
