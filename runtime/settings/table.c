@@ -44,11 +44,8 @@ static bool parse_steps(const char *text, rp_value *value)
            value->number > 0;
 }
 
-/* A bare number is refused, unless it is 0: it may count seconds or steps. */
 static bool parse_every(const char *text, rp_value *value)
 {
-    if (!text[strspn(text, "0123456789.")] && strcmp(text, "0") != 0)
-        return false;
     return parse_hang(text, value) || parse_steps(text, value);
 }
 

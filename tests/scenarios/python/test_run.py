@@ -102,7 +102,7 @@ async def coroutine(step, reasons):
     ("options", "message"),
     [
         ({"evry": "5m"}, "evry: no such setting"),
-        ({"every": 500}, 'every: cannot use "500".*500steps'),
+        ({"every": 1}, 'every: cannot use "1".*500steps'),
         ({"directory": None}, "give a path"),
         ({"directory": ""}, "has no name"),
         ({"allow_change": True}, "allow_change: .*list of names"),
