@@ -34,7 +34,8 @@ static void print_text(const json_t *facts, const char *key)
 static rp_quantity age_of(const json_t *facts)
 {
     int64_t age_ms = rp_wall_ms() - number_of(facts, "time_ms");
-    return rp_show_duration(age_ms < 0 ? 0 : age_ms / RP_SECOND_MS * RP_SECOND_MS);
+    return age_ms < RP_SECOND_MS ? (rp_quantity){"under 1s"}
+                                 : rp_show_duration(age_ms / RP_SECOND_MS * RP_SECOND_MS);
 }
 
 static void print_state(const json_t *status)
@@ -79,8 +80,10 @@ static void print_saves(const json_t *status)
 {
     const json_t *commit = json_object_get(status, "last_commit");
     if (json_is_object(commit))
-        printf(LABEL "%s, %s, %s ago\n", "last commit", text_of(commit, "name"),
-               rp_show_size(number_of(commit, "size")).text, age_of(commit).text);
+        printf(LABEL "%s, %s, %s ago%s\n", "last commit", text_of(commit, "name"),
+               rp_show_size(number_of(commit, "size")).text, age_of(commit).text,
+               json_is_true(json_object_get(commit, "finished")) ? "; the program has finished"
+                                                                 : "");
     else
         printf(LABEL "none\n", "last commit");
     if (json_is_true(json_object_get(status, "saving")))
@@ -126,6 +129,20 @@ static void print_leases(const json_t *semaphores)
     }
 }
 
+/* The run's report is a few seconds old, and the list of checkpoints is not. */
+static void catch_up(json_t *status, const json_t *commit)
+{
+    json_t *step = json_object_get(status, "step");
+    if (number_of(commit, "step") > json_integer_value(step))
+        json_integer_set(step, number_of(commit, "step"));
+    if (number_of(status, "next_save_step") <= number_of(commit, "step"))
+        json_object_del(status, "next_save_step");
+    if (number_of(commit, "time_ms") <= number_of(status, "time_ms"))
+        return;
+    json_object_del(status, "saving");
+    json_object_del(status, "next_save_in_ms");
+}
+
 static reprieve_status add_last_commit(const char *directory, json_t *status)
 {
     char *text;
@@ -138,6 +155,11 @@ static reprieve_status add_last_commit(const char *directory, json_t *status)
             last = commit;
     }
     json_object_set(status, "last_commit", last);
+    catch_up(status, last);
+    if (!listed && !json_array_size(list) && !rp_epoch_newest(directory))
+        listed =
+            rp_fail(REPRIEVE_ERR_USAGE,
+                    "no run has used \"%s\"; give the directory that the program opens", directory);
     json_decref(list);
     free(text);
     return listed;

@@ -206,7 +206,8 @@ int64_t rp_agreement_due_ms(const rp_coordinator *coordinator)
         return INT64_MAX;
     int64_t period_ms = every->number;
     if (every->form == RP_AUTO) {
-        period_ms = MIN(RUN_TIME_PER_COST * coordinator->agreement.held_ms, AUTO_PERIOD_MAX_MS);
+        period_ms = RUN_TIME_PER_COST *
+                    MIN(coordinator->agreement.held_ms, AUTO_PERIOD_MAX_MS / RUN_TIME_PER_COST);
         period_ms = MAX(period_ms, MAX(AUTO_PERIOD_MIN_MS, settings->limit[RP_SET_EVERY].number));
     }
     return coordinator->agreement.period_from_ms + period_ms;

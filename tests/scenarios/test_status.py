@@ -17,7 +17,9 @@ def test_a_live_run_shows_its_progress_its_saves_and_who_is_behind(training):
     def settled():
         now = status(training)
         steps = [rank["step"] for rank in now.get("slowest", [])]
-        return steps == [399, 400, 400] and now["last_commit"] and not now["saving"] and now
+        return (
+            steps == [399, 400, 400] and now["last_commit"] and now.get("saving") is False and now
+        )
 
     now = wait_for(settled, "the status")
     assert (now["state"], now["ranks"], now["step"]) == ("training", 3, 400)
@@ -30,6 +32,16 @@ def test_a_live_run_shows_its_progress_its_saves_and_who_is_behind(training):
     for line in ("400 of 100000", "step-000000300", "at step 600", "slowest     rank 1 on n"):
         assert line in shown
     assert "\x1b" not in shown
+
+
+def test_a_commit_that_is_newer_than_the_report_is_not_contradicted(training):
+    launch = training.start("--set", "every=10steps")
+    reported = wait_for(lambda: status(training).get("next_save_step"), "the status")
+    wait_for(lambda: training.journal("save")[reported // 10 :], "a later save")
+    launch.signal(0, signal.SIGSTOP)
+    now = status(training)
+    assert now["last_commit"]["step"] <= now["step"]
+    assert now["last_commit"]["step"] < now.get("next_save_step", 10**9)
 
 
 def test_ranks_that_are_missing_show(training):
@@ -66,7 +78,10 @@ def test_a_run_that_has_stopped_reporting_is_shown_as_silent(training):
     assert not [line for line in ("speed", "to finish", "next save") if line in shown]
 
 
-def test_a_directory_that_is_not_there_is_named(tmp_path):
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_directory_that_holds_no_run_is_named(tmp_path, exists):
+    if exists:
+        (tmp_path / "nowhere").mkdir()
     done = reprieve("status", tmp_path / "nowhere")
     assert (done.returncode, done.stdout) == (1, "")
     assert "nowhere" in done.stderr
