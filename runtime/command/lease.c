@@ -15,7 +15,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "command/command.h"
-#include "reprieve_lease.h"
+#include "lease/client.h"
 #include "settings/quantity.h"
 #include "warden/family.h"
 
@@ -308,8 +308,10 @@ int rp_lease_main(int argc, char **argv)
 {
     wishes given = read_wishes(argc, argv);
     reprieve_semaphore *semaphore;
-    reprieve_status status = reprieve_semaphore_open(&semaphore, given.name, (uint32_t)given.limit,
-                                                     given.url, given.lease_timeout_ms);
+    reprieve_status status =
+        given.action ? rp_semaphore_look_up(&semaphore, given.name, given.url)
+                     : reprieve_semaphore_open(&semaphore, given.name, (uint32_t)given.limit,
+                                               given.url, given.lease_timeout_ms);
     free(given.url);
     int code;
     if (status)

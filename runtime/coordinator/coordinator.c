@@ -11,6 +11,8 @@
 #define TICK_MS 250
 #define JOIN_PATIENCE_MS (10 * RP_MINUTE_MS)
 #define HOOK_PATIENCE_MS RP_MINUTE_MS
+#define LEASES_IDLE_MS (30 * RP_MINUTE_MS)
+#define ANNOUNCE_WAIT_MS (30 * RP_SECOND_MS)
 #define RANKS_NAMED_MAX 8
 
 void rp_tell(rp_coordinator *coordinator, uint32_t rank, const rp_message *message)
@@ -129,6 +131,7 @@ static void on_join(rp_coordinator *coordinator, uint32_t rank, const rp_message
     if (rank < ranks) {
         coordinator->ranks[rank].presence = RP_PRESENT;
         RP_COPY(coordinator->ranks[rank].node, join->text);
+        coordinator->leases.are_used |= join->size;
         rp_watch_ping(coordinator, rank); /* it says how long the rank is to bear silence */
     }
     if (rank >= ranks || join->count != ranks)
@@ -177,11 +180,46 @@ static void on_halted(rp_coordinator *coordinator, uint32_t rank)
 static void remove_rank(rp_coordinator *coordinator, uint32_t rank)
 {
     coordinator->ranks[rank].presence = RP_GONE;
+    coordinator->left++;
     if (!coordinator->vote.first_gone)
         coordinator->vote.first_gone = &coordinator->ranks[rank];
     rp_agreement_phase(coordinator, rank, false);
     rp_saves_rank_moved(coordinator, rank);
     rp_agreement_position(coordinator, rank);
+}
+
+void rp_coordinator_leases_used(rp_coordinator *coordinator)
+{
+    coordinator->leases.are_used = true;
+    coordinator->leases.used_ms = coordinator->now_ms;
+}
+
+/* The semaphores go with rank 0, and the other ranks may need them for what follows the loop. */
+static void put_off_end(rp_coordinator *coordinator, const rp_message *over)
+{
+    coordinator->leases.ending = *over;
+    coordinator->leases.used_ms = coordinator->now_ms;
+    coordinator->leases.announce_at_ms = coordinator->now_ms + ANNOUNCE_WAIT_MS;
+    if (!coordinator->vote.first_gone)
+        coordinator->vote.first_gone = coordinator->ranks;
+}
+
+/* A rank that steps on or saves has made a mistake, which it learns of from the end. */
+static void end_if_due(rp_coordinator *coordinator)
+{
+    const rp_message *over = &coordinator->leases.ending;
+    if (!over->kind || coordinator->stage == RP_ENDED)
+        return;
+    uint32_t others = coordinator->setup.ranks - coordinator->left - 1;
+    if (!others || coordinator->saves || coordinator->watch.furthest.step > over->step ||
+        coordinator->now_ms - coordinator->leases.used_ms >= LEASES_IDLE_MS) {
+        end_run(coordinator, over);
+    } else if (coordinator->now_ms >= coordinator->leases.announce_at_ms) {
+        coordinator->leases.announce_at_ms = INT64_MAX;
+        rp_announce(coordinator, "warning", over->step, 0,
+                    "rank 0 has closed the run, and keeps its semaphores until %u more %s", others,
+                    others > 1 ? "ranks do" : "rank does");
+    }
 }
 
 static void on_leave(rp_coordinator *coordinator, uint32_t rank, const rp_message *leave)
@@ -193,6 +231,8 @@ static void on_leave(rp_coordinator *coordinator, uint32_t rank, const rp_messag
     if (leave->status < 0) {
         rp_coordinator_fail(coordinator, REPRIEVE_ERR_PEER, "rank %u on %s %s", rank, leaver->node,
                             leave->text);
+    } else if (rank == 0 && leave->count && coordinator->leases.are_used) {
+        put_off_end(coordinator, &over);
     } else if (rank == 0 || coordinator->stage != RP_TRAINING) {
         end_run(coordinator, &over);
     } else {
@@ -273,6 +313,7 @@ void rp_coordinator_receive(rp_coordinator *coordinator, uint32_t rank, const rp
     case RP_PONG:
         coordinator->ranks[rank].pinged = false;
         coordinator->ranks[rank].activity = message->count;
+        coordinator->ranks[rank].needs_leases = message->balance;
         coordinator->watch.heading_for = message->size;
         on_step_report(coordinator, rank, message->step);
         check_quorum(coordinator, rank);
@@ -307,6 +348,7 @@ void rp_coordinator_receive(rp_coordinator *coordinator, uint32_t rank, const rp
     default:
         break;
     }
+    end_if_due(coordinator);
 }
 
 int64_t rp_join_patience_ms(const rp_settings *settings)
@@ -322,6 +364,7 @@ int64_t rp_coordinator_tick(rp_coordinator *coordinator, int64_t now_ms)
         now_ms >= rp_join_patience_ms(&coordinator->setup.settings))
         give_up_joining(coordinator);
     rp_watch_tick(coordinator);
+    end_if_due(coordinator);
     if (coordinator->stage != RP_TRAINING)
         return now_ms + TICK_MS;
 

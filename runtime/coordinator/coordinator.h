@@ -52,6 +52,8 @@ void rp_coordinator_lost(rp_coordinator *coordinator, uint32_t rank);
 void rp_coordinator_reset(rp_coordinator *coordinator, uint32_t rank);
 void rp_coordinator_notice(rp_coordinator *coordinator, uint32_t reasons);
 void rp_coordinator_committed(rp_coordinator *coordinator, const rp_message *saved);
+/* The run's semaphores are in use, so rank 0's close is to wait for the other ranks. */
+void rp_coordinator_leases_used(rp_coordinator *coordinator);
 
 /* Ends the run for all ranks. */
 void rp_coordinator_fail(rp_coordinator *coordinator, reprieve_status status, const char *format,
@@ -62,5 +64,7 @@ json_t *rp_coordinator_describe(const rp_coordinator *coordinator);
 
 /* How long ranks wait for each other to open the run. */
 int64_t rp_join_patience_ms(const rp_settings *settings);
+/* And to begin a save. */
+int64_t rp_arrival_patience_ms(const rp_settings *settings);
 
 #endif

@@ -23,6 +23,7 @@ typedef struct {
     rp_pulse pulse;
     int64_t moved_ms; /* when it was first seen at that step */
     rp_activity activity;
+    uint64_t needs_leases;
     char node[64];
 } rp_rank;
 
@@ -48,6 +49,7 @@ struct rp_coordinator {
     } stage;
     int64_t now_ms;
     uint32_t joined;
+    uint32_t left;
     uint32_t answers_owed;
 
     struct {
@@ -101,6 +103,14 @@ struct rp_coordinator {
         uint32_t count;
         bool reported;
     } halt;
+
+    struct {
+        bool are_used;
+        int64_t used_ms;
+        uint64_t needed;   /* by any rank, to reach a stop */
+        rp_message ending; /* that is put off, if rank 0 has closed before the others */
+        int64_t announce_at_ms;
+    } leases;
 
     rp_rank ranks[];
 };

@@ -230,12 +230,18 @@ static bool awaits_a_phase(const rp_coordinator *coordinator, const rp_save *sav
     return false;
 }
 
+int64_t rp_arrival_patience_ms(const rp_settings *settings)
+{
+    const rp_value *hang = &settings->value[RP_SET_HANG];
+    return hang->form == RP_GIVEN ? hang->number : ARRIVAL_PATIENCE_MS;
+}
+
 /* A rank that skipped the call either steps on, which its heartbeat shows, or sits in a collective
  * with a rank that waits for this save, which only time can show. */
 static void chase_expected(rp_coordinator *coordinator, rp_save *save)
 {
     const rp_value *hang = &coordinator->setup.settings.value[RP_SET_HANG];
-    int64_t patience_ms = hang->form == RP_GIVEN ? hang->number : ARRIVAL_PATIENCE_MS;
+    int64_t patience_ms = rp_arrival_patience_ms(&coordinator->setup.settings);
     if (save->awaited_ms != NOT_AWAITED && awaits_a_phase(coordinator, save))
         save->awaited_ms = coordinator->now_ms;
     if (coordinator->now_ms - patience_ms < save->awaited_ms)

@@ -95,6 +95,7 @@ typedef struct {
     uint32_t as_slow;      /* ranks, with that one */
     const rp_rank *silent; /* for longest */
     bool is_excused;
+    uint64_t leases_needed;
 } survey;
 
 static survey survey_ranks(const rp_coordinator *coordinator)
@@ -106,6 +107,7 @@ static survey survey_ranks(const rp_coordinator *coordinator)
         if (rank->presence != RP_PRESENT)
             continue;
         found.is_excused |= rank->activity == RP_IN_A_PHASE;
+        found.leases_needed |= rank->needs_leases;
         if (rp_is_silent(coordinator, rank) &&
             (!found.silent || rank->pulse.heard_ms < found.silent->pulse.heard_ms))
             found.silent = rank;
@@ -216,7 +218,8 @@ void rp_watch_ping(rp_coordinator *coordinator, uint32_t rank)
     rp_message ping = {.kind = RP_PING,
                        .step = coordinator->ranks[0].step,
                        .ms = patience_ms(coordinator),
-                       .size = rp_beat_period_ms(coordinator)};
+                       .size = rp_beat_period_ms(coordinator),
+                       .balance = coordinator->leases.needed};
     RP_COPY(ping.text, coordinator->ranks[0].node);
     coordinator->ranks[rank].pinged = true;
     rp_tell(coordinator, rank, &ping);
@@ -232,6 +235,7 @@ void rp_watch_tick(rp_coordinator *coordinator)
     if (coordinator->stage == RP_ENDED)
         return;
     survey found = survey_ranks(coordinator);
+    coordinator->leases.needed = found.leases_needed;
     if (found.silent)
         warn_of_silence(coordinator, found.silent);
     if (found.is_excused)

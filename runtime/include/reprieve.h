@@ -183,7 +183,8 @@ reprieve_status reprieve_finish(reprieve_run *run);
 
 /* Saves the steps that are not yet saved, waits for the commit, puts the signal handlers back and
  * frees the run, whatever the result. Leaving a reprieve_next() loop early counts that step as
- * complete. After a stop or a failure that ended the run, nothing is saved. Takes NULL. */
+ * complete. After a stop or a failure that ended the run, nothing is saved. If the run has
+ * semaphores, rank 0 waits for the other ranks to close. Takes NULL. */
 reprieve_status reprieve_close(reprieve_run *run);
 
 /* Frees the run without saving, as the user wishes: nothing will requeue it. Takes NULL. */

@@ -41,8 +41,8 @@ void reprieve_semaphore_free(reprieve_semaphore *semaphore);
 
 /* Waits its turn for a lease. Only REPRIEVE_OK means that one is held; its fencing token, which is
  * above all earlier ones, is then in `token` unless that is NULL. REPRIEVE_EMPTY: none came within
- * `timeout_ms`, where 0 tries once. REPRIEVE_CANCELLED: this rank's run has a stop pending and the
- * queue stands still, so go on to the end of the step. */
+ * `timeout_ms`, where 0 tries once. While this rank's run has a stop pending, the wait is at the
+ * head of the queue. REPRIEVE_CANCELLED: it has held up that stop for 30 minutes, or for `hang`. */
 reprieve_status reprieve_semaphore_acquire(reprieve_semaphore *semaphore, int64_t timeout_ms,
                                            uint64_t *token);
 

@@ -5,8 +5,8 @@
 #include "base/text.h"
 #include "lease/client.h"
 #include "lease/signpost.h"
+#include "settings/quantity.h"
 
-#define STANDSTILL_MAX_MS (10 * RP_SECOND_MS)
 #define WITHDRAW_MS RP_SECOND_MS
 
 typedef struct {
@@ -18,18 +18,11 @@ typedef struct {
     rp_ticket *ticket;
     bool is_kept;
     bool is_cancelled;
-
-    uint64_t newest_token;
-    int64_t moved_ms; /* when that last changed, or the stop was first seen; on the call's clock */
+    int64_t hurried_ms; /* when the stop was first seen, on the call's clock */
 } waiter;
 
-static int64_t standstill_ms(const waiter *self)
-{
-    return MIN(self->call.client->semaphore->timeout_ms / 3, STANDSTILL_MAX_MS);
-}
-
-/* A pending stop needs this rank at the end of its step. So the wait goes to the head of the queue,
- * and gives way only if that does not help. The first of these interrupts it, to ask again. */
+/* A pending stop needs this rank at the end of its step. So the wait is interrupted, to ask again
+ * at the head of the queue. To give it up would lose the step, and so is the last resort. */
 static bool is_interrupted(void *argument)
 {
     waiter *self = argument;
@@ -37,18 +30,20 @@ static bool is_interrupted(void *argument)
         rp_set_error("the wait was cancelled");
         return self->is_cancelled = true;
     }
-    if (self->verb == RP_LEASE_TRY || !rp_signpost_says_hurry())
+    const char *name = self->call.client->semaphore->name;
+    int64_t patience_ms = rp_signpost_stop_patience_ms(name);
+    if (self->verb == RP_LEASE_TRY || !patience_ms)
         return false;
     if (self->verb == RP_LEASE_QUEUE) {
         self->verb = RP_LEASE_HURRY;
-        self->moved_ms = self->call.clock_ms;
+        self->hurried_ms = self->call.clock_ms;
         return true;
     }
-    if (self->call.clock_ms - self->moved_ms < standstill_ms(self))
+    if (self->call.clock_ms - self->hurried_ms < patience_ms)
         return false;
-    rp_set_error("a stop is pending, and semaphore \"%s\" has no lease to give; go on to the end "
-                 "of the step without one",
-                 self->call.client->semaphore->name);
+    rp_set_error("a stop has waited %s for a lease of semaphore \"%s\"; go on to the end of the "
+                 "step without one",
+                 rp_show_duration(patience_ms).text, name);
     return self->is_cancelled = true;
 }
 
@@ -68,7 +63,6 @@ static reprieve_status take_in(waiter *self, const rp_lease_answer *answer, bool
         ticket->token = answer->token;
     bool is_held = ticket->token;
     pthread_mutex_unlock(&client->lock);
-    self->newest_token = answer->token;
     return status || is_held ? status : REPRIEVE_WAITING;
 }
 
@@ -85,16 +79,11 @@ static reprieve_status ask_and_wait(waiter *self, rp_lease_answer *answer)
         rp_call_ask(&self->call, self->verb, self->ticket, patience_ms, answer);
     if (status || answer->outcome == RP_LEASE_BUSY)
         return status ? status : REPRIEVE_EMPTY;
-    if (answer->token != self->newest_token)
-        self->moved_ms = self->call.clock_ms;
     status = take_in(self, answer, true);
     if (status != REPRIEVE_WAITING || answer->outcome != RP_LEASE_QUEUED)
         return status;
 
-    int64_t wait_ms = left_ms(self);
-    if (self->verb == RP_LEASE_HURRY)
-        wait_ms = MIN(wait_ms, MAX(standstill_ms(self) / 4, 1));
-    status = rp_call_await_turn(&self->call, self->ticket, wait_ms, answer);
+    status = rp_call_await_turn(&self->call, self->ticket, left_ms(self), answer);
     if (status || answer->outcome != RP_LEASE_GRANTED)
         return status ? status : REPRIEVE_WAITING;
     return take_in(self, answer, false);
@@ -147,13 +136,14 @@ reprieve_status reprieve_semaphore_acquire_unless(reprieve_semaphore *semaphore,
         return rp_fail_memory();
     *ticket = (rp_ticket){.id = ++client->last_id, .taker = pthread_self()};
     bool is_endless = timeout_ms == REPRIEVE_FOREVER || timeout_ms > INT64_MAX / 4;
+    rp_lease_verb waiting = rp_signpost_stop_patience_ms(NULL) ? RP_LEASE_HURRY : RP_LEASE_QUEUE;
     waiter self = {
         .call = {client, is_interrupted, &self, .line = NULL},
         .give_up = give_up,
         .argument = argument,
         /* The clock rounds down, and a wait must not be short. */
         .deadline_ms = is_endless ? INT64_MAX / 2 : rp_now_ms() + timeout_ms + (timeout_ms > 0),
-        .verb = timeout_ms ? RP_LEASE_QUEUE : RP_LEASE_TRY,
+        .verb = timeout_ms ? waiting : RP_LEASE_TRY,
         .ticket = ticket,
     };
     rp_lease_answer answer;

@@ -60,7 +60,8 @@ static reprieve_status accept_answer(reprieve_semaphore *semaphore, const rp_lea
         semaphore->seen = answer->seen;
     switch (answer->outcome) {
     case RP_LEASE_CLOSED:
-        return rp_fail(REPRIEVE_ERR_LEASE, "semaphore \"%s\" has been closed", semaphore->name);
+        return rp_fail(REPRIEVE_ERR_LEASE, "semaphore \"%s\" %s", semaphore->name,
+                       semaphore->limit ? "has been closed" : "does not exist");
     case RP_LEASE_OTHER_LIMIT:
         return rp_fail(REPRIEVE_ERR_USAGE,
                        "semaphore \"%s\" exists with a limit of %u, not %u; give the same limit "
@@ -117,6 +118,12 @@ reprieve_status rp_call_ask(rp_call *call, rp_lease_verb verb, const rp_ticket *
         if (wait_a_slice(call, -1, pause_ms) == REPRIEVE_CANCELLED)
             return REPRIEVE_CANCELLED;
     }
+}
+
+void rp_call_pause(rp_call *call, int64_t pause_ms)
+{
+    for (int64_t until_ms = call->clock_ms + pause_ms; call->clock_ms < until_ms;)
+        wait_a_slice(call, -1, until_ms - call->clock_ms);
 }
 
 reprieve_status rp_call_await_turn(rp_call *call, const rp_ticket *ticket, int64_t wait_ms,

@@ -20,7 +20,7 @@ typedef struct rp_ticket {
     int64_t confirmed_ms; /* when the last request that prolonged it was sent */
     int64_t renew_at_ms;
     bool is_lost;
-    bool is_void; /* its semaphore has gone */
+    bool is_void; /* its semaphore has gone, or it was given up for a stop */
     struct rp_ticket *prev, *next;
 } rp_ticket;
 
@@ -69,12 +69,17 @@ typedef struct {
 /* handle.c */
 /* This process's. NULL if memory is short or there is no handle. */
 rp_client *rp_client_of(reprieve_semaphore *semaphore);
+/* A handle for metrics and for closing, whatever the limit. It creates no semaphore. */
+reprieve_status rp_semaphore_look_up(reprieve_semaphore **semaphore, const char *name,
+                                     const char *url);
 
 /* call.c */
 /* Asks, again and on other lines if need be, for about `patience_ms`. The outcomes from CLOSED on
  * are failures. REPRIEVE_CANCELLED if the call gives up. */
 reprieve_status rp_call_ask(rp_call *call, rp_lease_verb verb, const rp_ticket *ticket,
                             int64_t patience_ms, rp_lease_answer *answer);
+/* Lets that much time pass. */
+void rp_call_pause(rp_call *call, int64_t pause_ms);
 /* After QUEUED, waits for the next answer. It is LOST, too, if the time is up or the line broke. */
 reprieve_status rp_call_await_turn(rp_call *call, const rp_ticket *ticket, int64_t wait_ms,
                                    rp_lease_answer *answer);

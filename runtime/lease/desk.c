@@ -31,6 +31,7 @@ struct rp_desk {
     bool is_ticking;
     rp_table *table;
     guest *guests;
+    uint64_t requests;
     void (*announce)(void *context, const char *sentence);
     void *context;
 
@@ -130,6 +131,7 @@ static void on_readable(int socket, short events, void *argument)
     while ((got = rp_channel_receive(asker->channel, &message)) > 0 &&
            rp_guest_read_request(&message, &request)) {
         reply_to(asker, &request, message.serial);
+        desk->requests += request.verb != RP_LEASE_RENEW;
         keep_time_for(desk, request.timeout_ms);
         if (rp_channel_is_drained(asker->channel))
             return;
@@ -152,6 +154,11 @@ void rp_desk_admit(rp_desk *desk, rp_channel *channel)
         event_new(desk->loop, rp_channel_socket(channel), EV_READ | EV_PERSIST, on_readable, comer);
     if (!comer->readable || event_add(comer->readable, NULL))
         dismiss(comer, false);
+}
+
+uint64_t rp_desk_requests(const rp_desk *desk)
+{
+    return desk->requests;
 }
 
 json_t *rp_desk_describe(rp_desk *desk)

@@ -20,6 +20,9 @@ void rp_desk_free(rp_desk *desk);
 /* Takes over the channel. */
 void rp_desk_admit(rp_desk *desk, rp_channel *channel);
 
+/* Counts the requests so far, but not renewals. */
+uint64_t rp_desk_requests(const rp_desk *desk);
+
 /* An array of every semaphore's metrics. */
 json_t *rp_desk_describe(rp_desk *desk);
 

@@ -30,8 +30,8 @@ static uint64_t run_at(const rp_signpost *signpost)
 
 static reprieve_status run_is_over(void)
 {
-    return rp_fail(RP_NO_RUN, "the run has ended, and its semaphores with it; have rank 0 close it "
-                              "only once all ranks are done with them");
+    return rp_fail(RP_NO_RUN, "the run has ended, and its semaphores with it; rank 0's close waits "
+                              "for other ranks only if a semaphore has been made by then");
 }
 
 static bool nobody_listens(const rp_signpost *signpost)

@@ -85,6 +85,7 @@ void reprieve_semaphore_free(reprieve_semaphore *semaphore)
             semaphore->lines->hang_up(line);
         free(client);
     }
+    rp_signpost_count_handles(-(semaphore->lines == &rp_run_line));
     sodium_memzero(semaphore, sizeof *semaphore);
     free(semaphore);
 }
@@ -137,6 +138,7 @@ static reprieve_status make(reprieve_semaphore **made, const char *name, uint32_
     semaphore->limit = limit;
     semaphore->timeout_ms = timeout_ms;
     semaphore->lines = semaphore->place.kind == RP_IN_RUN ? &rp_run_line : &rp_redis_line;
+    rp_signpost_count_handles(semaphore->lines == &rp_run_line);
     *made = semaphore;
     return REPRIEVE_OK;
 }
@@ -165,6 +167,15 @@ reprieve_status reprieve_semaphore_open(reprieve_semaphore **semaphore, const ch
         reprieve_semaphore_free(*semaphore);
         *semaphore = NULL;
     }
+    return status;
+}
+
+reprieve_status rp_semaphore_look_up(reprieve_semaphore **semaphore, const char *name,
+                                     const char *url)
+{
+    reprieve_status status = prepare(semaphore);
+    if (!status && !(status = make(semaphore, name, 1, url, SHORTEST_TIMEOUT_MS)))
+        (*semaphore)->limit = 0;
     return status;
 }
 

@@ -35,8 +35,8 @@ typedef enum {
 typedef struct {
     rp_lease_verb verb;
     const char *name;
-    uint32_t limit;
-    uint64_t seen; /* from the handle's last answer, or 0: tells a closed name from a new one */
+    uint32_t limit; /* 0: whatever it is, and CLOSED if there is no such semaphore */
+    uint64_t seen;  /* from the handle's last answer, or 0: tells a closed name from a new one */
     uint64_t id;
     const char *holder;
     int64_t timeout_ms;
@@ -46,11 +46,11 @@ typedef struct {
 typedef struct {
     rp_lease_outcome outcome;
     uint64_t seen;  /* 0 for no news */
-    uint64_t token; /* that was granted; otherwise the newest, which shows whether a queue moves */
+    uint64_t token; /* that was granted, or 0 */
     uint32_t limit;
     uint32_t held;
     uint32_t waiters;
-    int64_t recheck_ms; /* when a waiter should ask again, unless it is 0 */
+    int64_t recheck_ms; /* when a waiter should ask again, or a new handle may begin; or 0 */
     char *report;       /* JSON, which the receiver frees */
 } rp_lease_answer;
 

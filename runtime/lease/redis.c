@@ -18,6 +18,9 @@
 
 #define DIAL_MS (5 * RP_SECOND_MS)
 #define ANSWER_NUMBERS 7
+/* For holders to find a server that has restarted. Its uptime is rounded, which may cost one. */
+#define SETTLE_SECONDS 3
+#define SECOND_US 1000000
 
 typedef struct {
     rp_line line;
@@ -25,7 +28,8 @@ typedef struct {
     redisReader *reader;
     const char *name; /* of the semaphore that was asked about */
     char script[41];
-    char run_id[41]; /* the server's, which is new at each start */
+    char run_id[41];      /* the server's, which is new at each start */
+    long long settled_us; /* on its clock */
 } redis_line;
 
 static void put(redis_line *to, const char *format, ...)
@@ -132,25 +136,32 @@ static reprieve_status expect(redis_line *from, char *text, size_t size)
     return status || !refused ? status : refusal(from, reply);
 }
 
-/* A user who may not ask for INFO does without the run's id. */
-static reprieve_status learn_run_id(redis_line *to)
+static const char *field_of(const char *info, const char *label)
 {
-    char info[2048];
+    const char *found = strstr(info, label);
+    return found ? found + strlen(label) : "";
+}
+
+/* A user who may not ask for INFO does without this. */
+static reprieve_status learn_of_start(redis_line *to)
+{
+    char info[4096];
     bool refused;
     put(to, "INFO server");
     reprieve_status status = await_text(to, info, sizeof info, &refused);
     if (status || (refused && !begins(info, "NOPERM") && !begins(info, "ERR unknown")))
         return status ? status : refusal(to, info);
-    const char *field = strstr(info, "\nrun_id:");
-    if (field)
-        (void)!sscanf(field, " run_id:%40[0-9a-f]", to->run_id);
+    (void)!sscanf(field_of(info, "\nrun_id:"), "%40[0-9a-f]", to->run_id);
+    long long started_s = strtoll(field_of(info, "\nserver_time_usec:"), NULL, 10) / SECOND_US -
+                          strtoll(field_of(info, "\nuptime_in_seconds:"), NULL, 10);
+    to->settled_us = (started_s + SETTLE_SECONDS) * SECOND_US;
     return REPRIEVE_OK;
 }
 
 static reprieve_status prepare(redis_line *to)
 {
     reprieve_status status = *to->place->password || *to->place->user ? log_in(to) : REPRIEVE_OK;
-    if (status || (status = learn_run_id(to)))
+    if (status || (status = learn_of_start(to)))
         return status;
     if (to->place->database) {
         put(to, "SELECT %lld", (long long)to->place->database);
@@ -209,10 +220,10 @@ static void send_request(rp_line *line, const rp_lease_request *request)
 {
     redis_line *own = (redis_line *)line;
     own->name = request->name;
-    put(own, "EVALSHA %s 0 %d %s %u %llu %llx %s %lld %llu %s", own->script, (int)request->verb,
-        request->name, request->limit, (unsigned long long)request->seen,
+    put(own, "EVALSHA %s 0 %d %s %u %llu %llx %s %lld %llu %s %lld", own->script,
+        (int)request->verb, request->name, request->limit, (unsigned long long)request->seen,
         (unsigned long long)request->id, request->holder, (long long)request->timeout_ms,
-        (unsigned long long)request->token, own->run_id);
+        (unsigned long long)request->token, own->run_id, own->settled_us);
 }
 
 static void listen_for_turn(rp_line *line, uint64_t id, int64_t recheck_ms)

@@ -1,12 +1,17 @@
 /* The thread that keeps a handle's leases, and its places in the queue. No acquire or release
  * wakes it, and it ends when it has had nothing to do for a while. */
+#include <poll.h>
+#include <sys/param.h>
 #include <utlist.h>
 
 #include "base/log.h"
 #include "base/thread.h"
 #include "lease/client.h"
+#include "lease/signpost.h"
 
 #define RENEWALS_PER_TIMEOUT 3
+#define LOOK_MS 250
+#define IN_THE_WAY_MAX_MS (10 * RP_SECOND_MS)
 
 typedef struct {
     rp_call call;
@@ -88,21 +93,65 @@ static void renew(rp_client *client, rp_ticket *ticket)
     pthread_mutex_lock(&client->lock);
 }
 
+/* A thread that stands at a stop releases nothing, and the stop waits for every rank. It may have
+ * handed its lease to another thread, so that gets some time. */
+static bool is_in_the_way(const rp_client *client, const rp_ticket *ticket)
+{
+    return ticket->token && !ticket->is_void &&
+           rp_signpost_in_the_way_ms(client->semaphore->name, ticket->taker) >=
+               MIN(period_ms(client), IN_THE_WAY_MAX_MS);
+}
+
+/* Called with the lock held, which it lets go meanwhile. If the table cannot be told, the lease
+ * expires. */
+static void give_up_one_in_the_way(rp_client *client)
+{
+    rp_ticket *ticket = client->tickets;
+    while (ticket && !is_in_the_way(client, ticket))
+        ticket = ticket->next;
+    if (!ticket)
+        return;
+    ticket->is_void = true;
+    rp_ticket copy = *ticket;
+    pthread_mutex_unlock(&client->lock);
+    rp_log("semaphore \"%s\": this rank has reached the stop, and gives up its lease for a rank "
+           "that needs one to get there",
+           client->semaphore->name);
+    rp_call call = {.client = client};
+    rp_call_end(&call,
+                rp_call_ask(&call, RP_LEASE_RELEASE, &copy, RP_ANSWER_MS, &(rp_lease_answer){0}));
+    pthread_mutex_lock(&client->lock);
+}
+
+/* It may come back with no data, and must then hear of its holders before it hears of others. */
+static void hasten_if_server_has_gone(rp_client *client)
+{
+    const rp_line *line = client->idle_lines;
+    if (!line || !client->semaphore->lines->redial_when_silent ||
+        poll(&(struct pollfd){.fd = line->socket, .events = POLLRDHUP}, 1, 0) <= 0)
+        return;
+    for (rp_ticket *each = client->tickets; each; each = each->next)
+        each->renew_at_ms = 0;
+}
+
 static void *serve(void *argument)
 {
     rp_client *client = argument;
     pthread_mutex_lock(&client->lock);
-    while (!client->quitting) {
+    for (int64_t needed_ms = rp_now_ms(); !client->quitting;) {
         int64_t now_ms = rp_now_ms();
-        if (!client->tickets)
-            rp_wait_until(&client->quit, &client->lock, now_ms + period_ms(client));
         rp_ticket *first = client->tickets;
-        if (!first || client->quitting)
-            break;
-        if (now_ms < first->renew_at_ms) {
-            rp_wait_until(&client->quit, &client->lock, first->renew_at_ms);
+        if (first)
+            needed_ms = now_ms;
+        int64_t due_ms = first ? first->renew_at_ms : needed_ms + period_ms(client);
+        if (now_ms < due_ms) {
+            rp_wait_until(&client->quit, &client->lock, MIN(due_ms, now_ms + LOOK_MS));
+            hasten_if_server_has_gone(client);
+            give_up_one_in_the_way(client);
             continue;
         }
+        if (!first)
+            break;
         first->renew_at_ms = now_ms + period_ms(client);
         DL_DELETE(client->tickets, first);
         DL_APPEND(client->tickets, first);

@@ -54,7 +54,7 @@ uint64_t reprieve_semaphore_token(reprieve_semaphore *semaphore)
 static reprieve_status fail_as_lost(const reprieve_semaphore *semaphore, bool is_void)
 {
     return rp_fail(REPRIEVE_ERR_LEASE,
-                   is_void ? "semaphore \"%s\" has been closed, or its run has ended"
+                   is_void ? "semaphore \"%s\" has been closed, or its run has stopped or ended"
                            : "semaphore \"%s\": the lease had expired, so others may have come in",
                    semaphore->name);
 }
@@ -118,6 +118,7 @@ static reprieve_status ask(reprieve_semaphore *semaphore, const char *name, rp_l
     if (!call.client)
         return refuse(semaphore, name);
     reprieve_status status = rp_call_ask(&call, verb, NULL, 2 * RP_ANSWER_MS, answer);
+    rp_call_pause(&call, MIN(answer->recheck_ms, RP_ANSWER_MS));
     bool is_gone = status == RP_NO_RUN || answer->outcome == RP_LEASE_CLOSED;
     return rp_call_end(&call, verb == RP_LEASE_CLOSE && is_gone ? REPRIEVE_OK : status);
 }

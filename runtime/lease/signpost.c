@@ -2,7 +2,8 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <pthread.h>
+#include <sodium.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -15,11 +16,11 @@
 /* The file is a plain struct, so each release has its own. */
 #define FILE_NAME "reprieve-" RP_VERSION "-signpost"
 #define ANCESTORS_MAX 64
+#define MARK_BITS 4
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
-    const void *run; /* NULL while there is no signpost */
-    bool (*should_give_way)(const void *run);
+    rp_stop_view view; /* with no run while there is no signpost */
     rp_signpost signpost;
     int file;
 } own;
@@ -27,7 +28,7 @@ static struct {
 static void forget_in_child(void)
 {
     pthread_mutex_init(&lock, NULL);
-    own.run = NULL;
+    own.view.run = NULL;
 }
 
 static void watch_forks(void)
@@ -42,8 +43,7 @@ static void take_lock(void)
     pthread_mutex_lock(&lock);
 }
 
-reprieve_status rp_signpost_put_up(const rp_signpost *signpost,
-                                   bool (*should_give_way)(const void *run), const void *run)
+reprieve_status rp_signpost_put_up(const rp_signpost *signpost, const rp_stop_view *view)
 {
     int file = rp_uninherited(memfd_create(FILE_NAME, MFD_CLOEXEC));
     if (file < 0 || fchmod(file, 0600) ||
@@ -52,8 +52,7 @@ reprieve_status rp_signpost_put_up(const rp_signpost *signpost,
         return rp_fail_errno("cannot leave rank 0's address for child processes");
     }
     take_lock();
-    own.run = run;
-    own.should_give_way = should_give_way;
+    own.view = *view;
     own.signpost = *signpost;
     own.file = file;
     pthread_mutex_unlock(&lock);
@@ -63,18 +62,44 @@ reprieve_status rp_signpost_put_up(const rp_signpost *signpost,
 void rp_signpost_take_down(void)
 {
     take_lock();
-    int file = own.run ? own.file : -1;
-    own.run = NULL;
+    int file = own.view.run ? own.file : -1;
+    own.view.run = NULL;
     pthread_mutex_unlock(&lock);
     rp_uninherited_close(file);
 }
 
-bool rp_signpost_says_hurry(void)
+static uint64_t mark_of(const char *name)
+{
+    static const uint8_t key[crypto_shorthash_KEYBYTES];
+    uint8_t hash[crypto_shorthash_BYTES];
+    crypto_shorthash(hash, (const uint8_t *)name, strlen(name), key);
+    uint64_t mark = 0;
+    for (int i = 0; i < MARK_BITS; i++)
+        mark |= UINT64_C(1) << hash[i] % 64;
+    return mark;
+}
+
+int64_t rp_signpost_stop_patience_ms(const char *name)
 {
     take_lock();
-    bool hurry = own.run && own.should_give_way(own.run);
+    int64_t ms =
+        own.view.run ? own.view.stop_patience_ms(own.view.run, name ? mark_of(name) : 0) : 0;
     pthread_mutex_unlock(&lock);
-    return hurry;
+    return ms;
+}
+
+int64_t rp_signpost_in_the_way_ms(const char *name, pthread_t thread)
+{
+    take_lock();
+    int64_t ms = own.view.run ? own.view.in_the_way_ms(own.view.run, mark_of(name), thread) : 0;
+    pthread_mutex_unlock(&lock);
+    return ms;
+}
+
+int rp_signpost_count_handles(int change)
+{
+    static atomic_int handles;
+    return handles += change;
 }
 
 static bool read_if_signpost(int folder, const char *name, rp_signpost *signpost)
@@ -111,7 +136,7 @@ static bool search_process(pid_t pid, rp_signpost *signpost)
 bool rp_signpost_find(rp_signpost *signpost)
 {
     take_lock();
-    bool found = own.run;
+    bool found = own.view.run;
     if (found)
         *signpost = own.signpost;
     pthread_mutex_unlock(&lock);

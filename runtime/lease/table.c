@@ -41,7 +41,6 @@ typedef struct semaphore {
     ticket *by_id;
     ticket *lists[STANDINGS];
     uint32_t counts[STANDINGS];
-    uint64_t newest_token;
     int64_t acquires, releases, expiries, waited_ms;
     UT_hash_handle hh;
 } semaphore;
@@ -59,7 +58,7 @@ static rp_lease_answer answer_for(const semaphore *about, rp_lease_outcome outco
 {
     return (rp_lease_answer){.outcome = outcome,
                              .seen = outcome < RP_LEASE_CLOSED ? about->birth : 0,
-                             .token = token ? token : about->newest_token,
+                             .token = token,
                              .limit = about->limit,
                              .held = about->counts[HOLDING],
                              .waiters = about->counts[HURRYING] + about->counts[WAITING]};
@@ -133,7 +132,7 @@ static void grant(rp_table *table, ticket *waiter)
     semaphore *of = waiter->semaphore;
     delist(waiter);
     enlist(waiter, HOLDING);
-    waiter->token = of->newest_token = ++table->newest_token;
+    waiter->token = ++table->newest_token;
     of->acquires++;
     of->waited_ms += table->now_ms - waiter->since_ms;
     waiter->since_ms = table->now_ms;
@@ -275,11 +274,12 @@ rp_lease_answer rp_table_ask(rp_table *table, rp_table_client *client, uint32_t 
     bool was_here = request->seen - table->setup.identity < BIRTHS_MAX;
     /* A lease from another run is nothing in this one. */
     bool is_about_a_lease = request->verb >= RP_LEASE_RENEW && request->verb <= RP_LEASE_RELEASE;
-    if (was_here ? !of || of->birth != request->seen : is_about_a_lease)
+    if ((was_here ? !of || of->birth != request->seen : is_about_a_lease) ||
+        (!of && !request->limit))
         return (rp_lease_answer){.outcome = RP_LEASE_CLOSED};
     if (!of && !(of = create(table, request)))
         return (rp_lease_answer){.outcome = RP_LEASE_NO_MEMORY};
-    if (of->limit != request->limit)
+    if (request->limit && of->limit != request->limit)
         return answer_for(of, RP_LEASE_OTHER_LIMIT, 0);
 
     ticket *entry;

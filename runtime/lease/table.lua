@@ -1,13 +1,13 @@
 -- table.c for a Redis or Valkey server: one request in, one answer out, on the server's clock.
 -- protocol.h explains the numbers. Times and tokens are microseconds, which a double holds exactly.
-local TRY, QUEUE, HURRY, RENEW, RECLAIM, RELEASE, CLOSE, REPORT = 1, 2, 3, 4, 5, 6, 7, 8
+local OPEN, TRY, QUEUE, HURRY, RENEW, RECLAIM, RELEASE, CLOSE, REPORT = 0, 1, 2, 3, 4, 5, 6, 7, 8
 local DONE, GRANTED, QUEUED, BUSY, LOST, CLOSED, OTHER_LIMIT = 0, 1, 2, 3, 4, 5, 6
 local HEAD_START = 2 ^ 52
 local SWEEP_MAX = 1000
 
 local verb, name, limit, seen = tonumber(ARGV[1]), ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
 local id, holder, timeout, old_token = ARGV[5], ARGV[6], ARGV[7] * 1000, tonumber(ARGV[8])
-local run_id = ARGV[9]
+local run_id, settled = ARGV[9], ARGV[10]
 
 local SERVER = 'reprieve:server'
 local STATE = 'reprieve:state:' .. name
@@ -21,15 +21,17 @@ local function text(number) return string.format('%d', number) end
 
 -- The clock never repeats or goes back. An era begins with a restart, or with the loss of the data.
 local time = call('TIME')
-local server = call('HMGET', SERVER, 'clock', 'era', 'run_id')
+local server = call('HMGET', SERVER, 'clock', 'era', 'run_id', 'settled')
 local now = math.max(time[1] * 1000000 + time[2], (server[1] or 0) + 1, seen + 1, old_token + 1)
 local era = tonumber(server[2])
 if not era or (run_id ~= '' and run_id ~= server[3]) then
   era = now
-  call('HSET', SERVER, 'era', text(era), 'run_id', run_id)
+  call('HSET', SERVER, 'era', text(era), 'run_id', run_id, 'settled', settled)
+else
+  settled = server[4] or 0
 end
 
-local FIELDS = {'limit', 'birth', 'held', 'token', 'acquires', 'releases', 'expiries', 'waited',
+local FIELDS = {'limit', 'birth', 'held', 'acquires', 'releases', 'expiries', 'waited',
   'era', 'quiet_until', 'longest_timeout'}
 local stored, state = call('HMGET', STATE, unpack(FIELDS)), {}
 for i, field in ipairs(FIELDS) do
@@ -38,7 +40,8 @@ for i, field in ipairs(FIELDS) do
 end
 
 local outlived_restart = seen > 0 and seen < era
-if seen >= era and (state.birth == 0 or state.birth > seen) then
+if limit == 0 then limit = state.limit end
+if limit == 0 or (seen >= era and (state.birth == 0 or state.birth > seen)) then
   return {CLOSED, 0, 0, 0, 0, 0, 0, ''}
 end
 if state.birth == 0 then
@@ -93,7 +96,7 @@ end
 local function grant(ticket, since, who)
   state.waited = state.waited + now - since
   now = now + 1
-  state.token, state.held, state.acquires = now, state.held + 1, state.acquires + 1
+  state.held, state.acquires = state.held + 1, state.acquires + 1
   put(ticket, now, who)
   return now
 end
@@ -206,7 +209,11 @@ local function save()
 end
 
 -- The server has no timers, so waiters come back when the next ticket may expire.
-local function recheck_ms()
+-- To a new handle, a server that has just started looks the same whether it is new or has lost its
+-- data. So the handle lets holders, if there are any, report back first.
+local function recheck_ms(outcome)
+  if seen == 0 and verb == OPEN then return math.max(0, math.ceil((settled - now) / 1000)) end
+  if outcome ~= QUEUED then return 0 end
   local due = quiet and state.quiet_until or call('ZRANGE', EXPIRY, 0, 0, 'WITHSCORES')[2]
   return math.max(1, math.ceil((due - now) / 1000))
 end
@@ -222,5 +229,5 @@ else
 end
 if verb == CLOSE then close() else save() end
 call('HSET', SERVER, 'clock', text(now))
-return {outcome, now, token or state.token, limit, state.held, waiters,
-  outcome == QUEUED and recheck_ms() or 0, verb == REPORT and report(waiters) or '', unpack(expired)}
+return {outcome, now, token or 0, limit, state.held, waiters,
+  recheck_ms(outcome), verb == REPORT and report(waiters) or '', unpack(expired)}

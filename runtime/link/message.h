@@ -9,7 +9,7 @@ typedef enum {
     RP_NO_MESSAGE,
 
     /* From a rank. */
-    RP_JOIN,     /* rank; count: the world size; text: its node */
+    RP_JOIN,     /* rank; count: the world size; text: its node; size: 1 if it has a semaphore */
     RP_REJOIN,   /* rank: opens each of its later connections */
     RP_GUEST,    /* opens the connection of a process that is not there as a rank */
     RP_READY,    /* to restore. status, text, balance; count: 1 if it must be at `step`;
@@ -17,7 +17,8 @@ typedef enum {
     RP_LOADED,   /* status, text: answers an OFFER */
     RP_NOTICE,   /* reasons */
     RP_POSITION, /* step: answers ASK. The rank will not end another step before the ORDER */
-    RP_PONG,     /* step; count: its activity; size: the step it is heading for. Answers PING */
+    RP_PONG,     /* step; count: its activity; size: the step it is heading for;
+                    balance: the marks of semaphores that it needs to reach a stop. Answers PING */
     RP_BEGIN,    /* step, serial, reasons; text: the tag */
     RP_HELD,     /* ms: how long a save held up training */
     RP_WRITTEN,  /* step, serial, status, text, size, crc, balance */
@@ -25,7 +26,7 @@ typedef enum {
     RP_IDLE,     /* step: it waits for data, and holds still until an ORDER or a GO_ON */
     RP_IN_PHASE, /* count: 1 as it begins one, 0 as it ends. Only where ranks vote */
     RP_HALTED,   /* it has stopped and run its hooks */
-    RP_LEAVE,    /* step, status, text */
+    RP_LEAVE,    /* step, status, text; count: 1 if it has closed in good order, and can wait */
 
     /* From the coordinator. */
     RP_ADMITTED,
@@ -39,7 +40,7 @@ typedef enum {
     RP_EXCUSE,     /* count: 1 while some rank is in a phase */
     RP_GO_ON,      /* answers IDLE: not all ranks are */
     RP_PING,       /* the heartbeat. size: its period; ms: the silence that ends the run, or 0;
-                      step, text: rank 0's step and node */
+                      step, text: rank 0's step and node; balance: the marks of all PONGs */
     RP_SAVED,      /* step, serial, status; text: the commit or the error; ms: as in WELCOME */
     RP_ALL_HALTED, /* to rank 0, whose LEAVE then lets everyone go */
     RP_OVER,       /* status, text, step: the last message */

@@ -40,6 +40,7 @@ struct rp_host {
     rp_desk *desk;
     rp_coordinator *coordinator;
     rp_awake_clock clock;
+    uint64_t lease_requests;
     int64_t status_due_ms;
     int64_t quit_by_ms;
     bool out_of_memory;
@@ -92,10 +93,19 @@ static void on_mail(int pipe, short events, void *argument)
         rp_coordinator_fail(host->coordinator, message->status, "%s", message->text);
 }
 
+static void report_leases(rp_host *host)
+{
+    uint64_t before = host->lease_requests;
+    host->lease_requests = rp_desk_requests(host->desk);
+    if (host->lease_requests != before)
+        rp_coordinator_leases_used(host->coordinator);
+}
+
 static void on_received(void *argument, uint32_t rank, const rp_message *message)
 {
     rp_host *host = argument;
     tick(host);
+    report_leases(host);
     rp_coordinator_receive(host->coordinator, rank, message);
 }
 
@@ -163,6 +173,7 @@ static void *serve(void *argument)
         if (host->out_of_memory)
             rp_coordinator_fail(host->coordinator, REPRIEVE_ERR_SYSTEM, "rank 0 is out of memory");
         int64_t wait_ms = tick(host);
+        report_leases(host);
         report_status(host);
         evtimer_add(host->timer, (&(struct timeval){wait_ms / 1000, wait_ms % 1000 * 1000}));
         event_base_loop(host->loop, EVLOOP_ONCE);

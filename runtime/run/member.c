@@ -159,6 +159,14 @@ void rp_member_count_phases(rp_member *member, int change)
     pthread_mutex_unlock(&member->lock);
 }
 
+bool rp_member_is_in_phase(rp_member *member)
+{
+    pthread_mutex_lock(&member->lock);
+    bool is_in_phase = rp_member_activity(member) == RP_IN_A_PHASE;
+    pthread_mutex_unlock(&member->lock);
+    return is_in_phase;
+}
+
 void rp_member_limit_phase(rp_member *member, int64_t timeout_ms, const char *overrun)
 {
     pthread_mutex_lock(&member->lock);

@@ -18,6 +18,9 @@ typedef struct {
     _Atomic uint64_t heading_for;
     _Atomic uint64_t loop_ended_at;
     _Atomic int64_t fetch_waited_ms;
+    /* Marks of the semaphores that stand between a stop and this rank, or any rank. */
+    _Atomic uint64_t needs_leases;
+    _Atomic uint64_t leases_needed;
 
     rp_deadline deadline;
 
@@ -90,6 +93,8 @@ void rp_member_offer_idle(rp_member *member);
 
 /* A phase that is left open ends with the next step. */
 void rp_member_count_phases(rp_member *member, int change);
+/* Any thread. */
+bool rp_member_is_in_phase(rp_member *member);
 
 /* Fails the run, saying that this rank did `overrun`, unless called again within the time. 0 is no
  * limit. */

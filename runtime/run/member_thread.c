@@ -21,7 +21,7 @@ bool rp_member_put(rp_member *member, const rp_message *message)
     return linked;
 }
 
-static rp_activity activity(const rp_member *member)
+rp_activity rp_member_activity(const rp_member *member)
 {
     uint64_t step = rp_member_steps(member);
     if (member->phases && member->phase_step == step)
@@ -35,8 +35,9 @@ void rp_member_put_pong(rp_member *member)
 {
     rp_member_put(member, &(rp_message){.kind = RP_PONG,
                                         .step = rp_orders_position(&member->orders),
-                                        .count = activity(member),
-                                        .size = member->heading_for});
+                                        .count = rp_member_activity(member),
+                                        .size = member->heading_for,
+                                        .balance = atomic_exchange(&member->needs_leases, 0)});
 }
 
 void rp_member_put_end(rp_member *member, rp_outcome outcome, uint32_t reasons)
@@ -124,6 +125,7 @@ static void on_message(rp_member *member, const rp_message *message)
             rp_voter_excuse(member->voter, message->count);
         break;
     case RP_PING:
+        member->leases_needed = message->balance;
         rp_member_put_pong(member);
         break;
     case RP_RESTORED: /* the count is set here, because an ASK may come next */

@@ -13,6 +13,7 @@ static inline bool rp_member_is_over(const rp_member *member)
 
 /* False if there is no link to send it on. */
 bool rp_member_put(rp_member *member, const rp_message *message);
+rp_activity rp_member_activity(const rp_member *member);
 void rp_member_put_pong(rp_member *member);
 void rp_member_put_end(rp_member *member, rp_outcome outcome, uint32_t reasons);
 

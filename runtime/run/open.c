@@ -46,7 +46,10 @@ static bool term_is_overdue(void)
 static reprieve_status connect_to_coordinator(reprieve_run *run)
 {
     const rp_launch *launch = &run->launch;
-    rp_message join = {.kind = RP_JOIN, .rank = launch->rank, .count = launch->ranks};
+    rp_message join = {.kind = RP_JOIN,
+                       .rank = launch->rank,
+                       .count = launch->ranks,
+                       .size = rp_signpost_count_handles(0) > 0};
     RP_COPY(join.text, launch->job.node);
     rp_channel *channel = NULL;
     reprieve_status status;
@@ -84,13 +87,6 @@ static reprieve_status await_welcome(reprieve_run *run, rp_message *welcome)
     return rp_fail(REPRIEVE_ERR_PEER, "rank 0 has stopped answering; check its node");
 }
 
-/* Hooks are part of the stop, and may need leases for it. */
-static bool holds_up_stop(const void *argument)
-{
-    const reprieve_run *run = argument;
-    return run->stage == RP_RUNNING && reprieve_stop_pending(run);
-}
-
 static reprieve_status join_the_others(reprieve_run *run)
 {
     rp_notices_catch((int)run->launch.settings.value[RP_SET_SIGNAL].number);
@@ -116,7 +112,8 @@ static reprieve_status join_the_others(reprieve_run *run)
                             .fd = rp_open_journal_folder(run->launch.directory)};
     rp_member_tell_warden_open(&run->member, &open);
     rp_uninherited_close(open.fd);
-    return rp_signpost_put_up(&(rp_signpost){run->route, run->launch.rank}, holds_up_stop, run);
+    rp_stop_view view = rp_stop_view_of(run);
+    return rp_signpost_put_up(&(rp_signpost){run->route, run->launch.rank}, &view);
 }
 
 /* `failure` is NULL, or what to tell the other ranks of this one. Keeps this thread's error. */
@@ -193,8 +190,10 @@ reprieve_status reprieve_close(reprieve_run *run)
     if (!run || run->stage == RP_FORKED)
         return REPRIEVE_OK;
     reprieve_status status = REPRIEVE_OK;
-    if (run->stage == RP_RUNNING)
+    if (run->stage == RP_RUNNING) {
         status = rp_end(run, save_what_is_left(run));
+        run->has_closed = !status;
+    }
     /* A mistake in the program or the checkpoint would only be met again after a requeue. */
     reprieve_status ending = run->ending.status;
     if (ending == REPRIEVE_ERR_SYSTEM || ending == REPRIEVE_ERR_PEER || ending == REPRIEVE_ERR_GPU)

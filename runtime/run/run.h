@@ -2,6 +2,7 @@
 #ifndef RP_RUN_H
 #define RP_RUN_H
 
+#include "lease/signpost.h"
 #include "run/host.h"
 #include "run/member.h"
 #include "store/share.h"
@@ -37,7 +38,11 @@ struct reprieve_run {
     uint64_t duty_at; /* the next step at which there is something to do, asked or not */
     atomic_bool finished;
     atomic_bool resumed;
-    rp_message ending; /* the result of every call once the run has ended */
+    bool has_closed;  /* in good order, with all work saved */
+    bool is_stopping; /* it has reached the stop's step */
+    pthread_t parked_thread;
+    _Atomic int64_t parked_ms; /* since when that has waited for other ranks to stop, or 0 */
+    rp_message ending;         /* the result of every call once the run has ended */
 
     rp_launch launch;
     uint64_t epoch;
@@ -122,6 +127,7 @@ void rp_vote_close(reprieve_run *run);
 
 /* stop.c: saves if there is anything new, and ends the run together with the other ranks. */
 reprieve_status rp_stop(reprieve_run *run, const rp_message *order);
+rp_stop_view rp_stop_view_of(reprieve_run *run);
 /* Says goodbye to the coordinator, and stops rank 0's threads. */
 void rp_leave(reprieve_run *run, const char *failure);
 

@@ -101,7 +101,9 @@ reprieve_status rp_begin_save(reprieve_run *run, uint32_t reasons, const char *t
 
 reprieve_status rp_await_saves(reprieve_run *run)
 {
+    run->parked_ms = run->is_stopping ? rp_now_ms() : 0;
     rp_message last = rp_member_await_saves(&run->member, 0);
+    run->parked_ms = 0;
     return last.kind == RP_OVER ? rp_end_over(run, &last) : rp_adopt(&last);
 }
 

@@ -17,6 +17,7 @@
 
 static reprieve_run *run;
 static reprieve_semaphore *semaphore;
+static reprieve_semaphore *set_aside;
 static char *words[5];
 static int64_t state;
 
@@ -64,13 +65,18 @@ static reprieve_status do_stop(void)
     return say(reprieve_request_stop(run), "ok");
 }
 
+static reprieve_status do_pending(void)
+{
+    return say(REPRIEVE_OK, reprieve_stop_pending(run) ? "true" : "false");
+}
+
 static reprieve_status do_step(void)
 {
     reprieve_status status = reprieve_step(run);
     return say(status, status == REPRIEVE_STOPPED ? "stopped" : "ok");
 }
 
-/* The one verb that the twin lacks. Its word is a script. */
+/* Its word is a script. */
 static reprieve_status do_spawn(void)
 {
     pid_t child = fork();
@@ -88,6 +94,14 @@ static reprieve_status do_open(void)
     return say(reprieve_semaphore_open(&semaphore, unless_dash(words[1]), (uint32_t)number(2),
                                        unless_dash(words[3]), number(4)),
                "ok");
+}
+
+/* So that the next open leaves this handle's leases held. */
+static reprieve_status do_aside(void)
+{
+    set_aside = semaphore;
+    semaphore = NULL;
+    return say(REPRIEVE_OK, "ok");
 }
 
 static reprieve_status do_acquire(void)
@@ -202,11 +216,13 @@ static const struct {
     const char *name;
     reprieve_status (*carry_out)(void);
 } verbs[] = {
-    {"run", do_run},         {"end", do_end},         {"stop", do_stop},     {"step", do_step},
-    {"spawn", do_spawn},     {"open", do_open},       {"valid", do_valid},   {"held", do_held},
-    {"acquire", do_acquire}, {"release", do_release}, {"close", do_close},   {"busy", do_busy},
-    {"metrics", do_metrics}, {"export", do_export},   {"import", do_import}, {"deafen", do_deafen},
-    {"hammer", do_hammer},
+    {"run", do_run},         {"end", do_end},       {"stop", do_stop},
+    {"step", do_step},       {"spawn", do_spawn},   {"open", do_open},
+    {"valid", do_valid},     {"held", do_held},     {"acquire", do_acquire},
+    {"release", do_release}, {"close", do_close},   {"busy", do_busy},
+    {"metrics", do_metrics}, {"export", do_export}, {"import", do_import},
+    {"deafen", do_deafen},   {"hammer", do_hammer}, {"aside", do_aside},
+    {"pending", do_pending},
 };
 
 int main(void)
@@ -221,6 +237,7 @@ int main(void)
                 printf("error: %s\n", reprieve_error());
     }
     reprieve_semaphore_free(semaphore);
+    reprieve_semaphore_free(set_aside);
     reprieve_quit(run);
     return EXIT_SUCCESS;
 }

@@ -26,6 +26,15 @@ class Lessee:
     def do_stop(self):
         self.run.request_stop()
 
+    def do_pending(self):
+        return json.dumps(self.run.stop_pending)
+
+    def do_spawn(self, script):
+        return os.posix_spawn("/bin/sh", ["sh", script], os.environ)
+
+    def do_aside(self):
+        self.set_aside = self.semaphore
+
     def do_step(self):
         try:
             self.run.step()

@@ -52,6 +52,20 @@ class Redis:
         self._folder_fd = os.open(folder, os.O_RDONLY)  # a socket's path must be short
         self.socket_url = f"unix:///proc/{os.getpid()}/fd/{self._folder_fd}/redis.sock"
         self.start()
+        self._age()
+
+    def _age(self):
+        """Spares each test the seconds that a new handle gives a server that has just started."""
+        after = dict(itertools.pairwise(self.options))
+        login = (
+            ["--no-auth-warning", "-a", after["--requirepass"]] if "--requirepass" in after else []
+        )
+        self.cli(
+            *login, "hset", "reprieve:server", "era", "1", "run_id", self.info("run_id", *login)
+        )
+
+    def info(self, field, *login):
+        return dict(word.partition(":")[::2] for word in self.cli(*login, "info", "server"))[field]
 
     def start(self):
         log = self.folder / "redis.log"
@@ -184,6 +198,18 @@ class Stage:
         settings = [f"{name}={value}" for name, value in environment.items()]
         return self.command("env", *settings, *LESSEES[language or self.language])
 
+    def ranks(self, count=2):
+        """Of a run of their own. The last is on another node as far as it knows, so it uses TCP."""
+        return [
+            self.process(
+                RANK=rank,
+                WORLD_SIZE=count,
+                SLURMD_NODENAME="ab"[rank == count - 1],
+                REPRIEVE_INTERFACE="lo",
+            )
+            for rank in range(count)
+        ]
+
     def client(self, limit=1, name="db", timeout_ms=LONG_MS, url=None):
         return self.process().ok("open", name, limit, url or self.url, timeout_ms)
 
@@ -201,6 +227,12 @@ class Stage:
         print(self.logs)
         assert "Sanitizer" not in self.logs
         assert "runtime error" not in self.logs
+
+
+def on_all(lessees, *words):
+    for lessee in lessees:
+        lessee.begin(*words)
+    assert [lessee.answer() for lessee in lessees] == ["ok"] * len(lessees)
 
 
 def read_turns(log):

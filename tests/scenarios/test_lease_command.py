@@ -87,15 +87,25 @@ def test_the_command_does_not_outlive_it_and_ps_shows_no_password(stage):
     wait_for(lambda: state_of(child) in ("Z", None), "the command's end")
 
 
+def test_show_and_close_need_no_limit_and_create_nothing(stage):
+    def ask(option):
+        url = ["--url", stage.url] if stage.redis else []
+        return stage.command("sh", "-c", '"$@" 2>&1', "sh", COMMAND, "lease", "db", *url, option)
+
+    assert '"db" does not exist' in ask("--show").answer()
+    stage.client(limit=20).take()
+    metrics = ask("--show").answer()
+    assert (metrics["limit"], metrics["held"]) == (20, 1)
+    assert "closed with 1 holder" in ask("--close").answer()
+    stage.client(limit=2)
+
+
 @in_redis
-def test_show_and_close(stage):
-    stage.client().take()
+def test_exit_codes(stage):
     url = f"--url={stage.url}"
-    assert '"held":1' in reprieve("lease", "db", url, "--show").stdout
-    assert "a limit of 1, not 2" in reprieve("lease", "db", url, "--max=2", "true").stderr
-    assert "closed with 1 holder" in reprieve("lease", "db", url, "--close").stderr
     assert reprieve("lease", "db", url, "--max=2", "test", "-n", "").returncode == 1
     assert reprieve("lease", "db", url, "--max=2", "/no/such/program").returncode == 127
+    assert "a limit of 2, not 1" in reprieve("lease", "db", url, "true").stderr
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 from harness import reprieve, wait_for
-from leasing import FOREVER, LONG_MS, freeze, read_turns, thaw
+from leasing import FOREVER, LONG_MS, freeze, on_all, read_turns, thaw
 
 pytestmark = pytest.mark.sanitized
 in_run = pytest.mark.parametrize("backend", ["run"])
@@ -35,6 +35,33 @@ def test_semaphores_end_with_the_run_and_tokens_rise_into_the_next(stage, tmp_pa
     stage.host.ok("run", tmp_path / "run")
     assert holder.take() > token
     assert waiter("acquire", 0) == "none"
+
+
+@in_run
+@pytest.mark.parametrize("is_made_first", [False, True], ids=["made-in-the-run", "made-before-it"])
+def test_rank_0_keeps_the_semaphores_until_all_have_closed(stage, tmp_path, is_made_first):
+    stage.host = None
+    ranks = zero, late = stage.ranks()
+    if is_made_first:
+        late.ok("open", "db", 1, "run", LONG_MS)
+    on_all(ranks, "run", tmp_path / "ranks")
+    if not is_made_first:
+        late.ok("open", "db", 1, "run", LONG_MS)
+    zero.begin("end")
+    assert not zero.has_answered(0.5)
+    late.take()
+    assert late("release") is True
+    late.ok("end")
+    assert zero.answer() == "ok"
+
+
+@in_redis
+def test_rank_0_waits_for_nobody_if_it_keeps_no_semaphore(stage, tmp_path):
+    ranks = zero, late = stage.ranks()
+    on_all(ranks, "open", "db", 1, stage.url, LONG_MS)
+    on_all(ranks, "run", tmp_path / "ranks")
+    zero.ok("end")
+    late.take()
 
 
 @in_run
@@ -70,6 +97,19 @@ def test_a_restart_under_load_keeps_the_limit_and_the_rise_of_tokens(stage, tmp_
     most, tokens = read_turns(log)
     assert (most, len(tokens), tokens) == (1, 380, sorted(tokens))
     assert holder("held") == 1
+
+
+@in_redis
+def test_after_a_loss_of_data_a_new_handle_lets_the_holders_report_back(stage):
+    holder, newcomer = stage.client(), stage.process()  # no renewal is due in this test
+    holder.take()
+    stage.redis.kill()
+    stage.redis.start()
+    newcomer.ok("open", "db", 1, stage.url, LONG_MS)
+    assert int(stage.redis.info("uptime_in_seconds")) >= 2
+    wait_for(lambda: newcomer("held") == 1, "the holder")
+    assert newcomer("acquire", 0) == "none"
+    assert holder("release") is True
 
 
 @in_redis

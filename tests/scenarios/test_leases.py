@@ -4,7 +4,7 @@ import time
 
 import pytest
 from harness import COMMAND, reprieve, wait_for
-from leasing import FOREVER, LONG_MS, freeze, read_turns, thaw
+from leasing import LONG_MS, freeze, on_all, read_turns, thaw
 
 pytestmark = [pytest.mark.both_trainers, pytest.mark.sanitized]
 
@@ -43,18 +43,10 @@ def test_one_count_by_name_and_by_handle(stage, tmp_path):
 
 
 def test_threads_of_several_ranks_keep_to_the_limit(stage, tmp_path):
-    # The last is on another node as far as it knows, and so comes over TCP.
-    ranks = [
-        stage.process(RANK=rank, WORLD_SIZE=3, SLURMD_NODENAME=node, REPRIEVE_INTERFACE="lo")
-        for rank, node in enumerate("aab")
-    ]
-    for verb in (("run", tmp_path / "ranks"), ("open", "db", 3, stage.url, LONG_MS)):
-        for rank in ranks:
-            rank.begin(*verb)
-        assert [rank.answer() for rank in ranks] == ["ok"] * 3
-    for rank in ranks:
-        rank.begin("hammer", 4, 25, tmp_path / "turns")
-    assert [rank.answer() for rank in ranks] == ["ok"] * 3
+    ranks = stage.ranks(3)
+    on_all(ranks, "run", tmp_path / "ranks")
+    on_all(ranks, "open", "db", 3, stage.url, LONG_MS)
+    on_all(ranks, "hammer", 4, 25, tmp_path / "turns")
     most, tokens = read_turns(tmp_path / "turns")
     assert most <= 3
     assert len(tokens) == ranks[1]("metrics")["releases"] == 300
@@ -183,18 +175,42 @@ def test_first_come_first_served(stage):
         assert token > before
 
 
-def test_a_wait_that_holds_up_a_stop_gives_way(stage, tmp_path):
-    rank = stage.process().ok("run", tmp_path / "own")
-    rank.ok("open", "db", 1, stage.url, SHORT_MS).take()
-    rank.ok("step").begin("acquire", FOREVER)
-    assert not rank.has_answered(1)
-    stopper = stage.command(COMMAND, "stop", tmp_path / "own")
-    assert rank.answer() == "gave way"
-    assert rank("metrics")["waiters"] == 0
-    wait_for(lambda: rank("step") == "stopped", "the stop")
-    assert "step" in stopper.answer()
+def test_a_wait_that_holds_up_a_stop_goes_first_and_waits_on(stage, tmp_path):
+    (rank,) = stage.ranks(1)
+    rank.ok("run", tmp_path / "own").ok("open", "db", 1, stage.url, SHORT_MS)
+    if not stage.redis:
+        stage.host = rank  # so that the others are in its run
+    holder, earlier = stage.client(), stage.client()
+    stopper = stage.command("sh", "-c", 'read go; "$@"', "sh", COMMAND, "stop", tmp_path / "own")
+    holder.take()
+    earlier.queue(holder)
+    stopper.begin("go")
+    wait_for(lambda: rank("pending"), "the notice")
+    rank.queue(holder)
+    assert not rank.has_answered(SHORT_MS / 1000 / 2)
+    assert holder("release") is True
+    assert isinstance(rank.answer(), int)
+    assert not earlier.has_answered()
+    assert rank("step") == "stopped"
+    assert "step 1" in stopper.answer()
     assert reprieve("verify", tmp_path / "own").returncode == 0
-    assert list((tmp_path / "own").glob("step-*"))
+
+
+def test_a_rank_at_the_stop_gives_up_only_a_lease_that_another_needs(stage, tmp_path):
+    ranks = first, second = stage.ranks()
+    on_all(ranks, "run", tmp_path / "ranks")
+    first.ok("open", "licence", 1, stage.url, SHORT_MS).take()
+    first.ok("aside")
+    on_all(ranks, "open", "db", 1, stage.url, SHORT_MS)
+    token = first.take()
+    second.queue(first)
+    first.ok("stop").begin("step")
+    assert second.answer() > token
+    assert '"db": this rank has reached the stop, and gives up' in first.log
+    assert second.ok("open", "licence", 1, stage.url, SHORT_MS)("held") == 1
+    assert [second("step"), first.answer()] == ["stopped"] * 2
+    assert first("release") is False
+    assert reprieve("verify", tmp_path / "ranks").returncode == 0
 
 
 def test_metrics(stage):

@@ -30,7 +30,7 @@ _WAITING_TASKS_MAX = 64
 
 
 class StopPending(LeaseError):
-    """No lease came, and the run needs this rank at the end of its step, in order to stop."""
+    """No lease came in all the time that a stop waits for a rank: 30 minutes, or `hang`."""
 
 
 def _milliseconds(given: Any, what: str) -> int:
@@ -119,18 +119,14 @@ class Semaphore:
         return f"<Semaphore {self.name!r} of {self.max_leases} in {self._place}>"
 
     def acquire(self, timeout: Duration | None = None) -> bool:
-        """Waits for a lease. False if none came in time; a timeout of 0 tries once.
-
-        If the wait keeps the run from stopping, it ends early: with False where there is a
-        timeout, and otherwise with StopPending.
-        """
+        """Waits for a lease. False if none came in time; a timeout of 0 tries once."""
         ms = _timeout_ms(timeout)
         return bool(_reprieve.semaphore_acquire(self._handle, ms, None)) or self._go_without(ms)
 
     def _go_without(self, timeout_ms: int) -> bool:
         if timeout_ms == _FOREVER:
             raise StopPending(
-                f'a stop is pending, and semaphore "{self.name}" has no lease to give; catch this '
+                f'a stop has waited too long for a lease of semaphore "{self.name}"; catch this '
                 "and go on to the end of the step, where the run saves"
             )
         return False

@@ -146,22 +146,32 @@ def test_one_that_is_made_before_the_run_serves_in_it_and_below_it(tmp_path):
         assert subprocess.call([COMMAND, "lease", "db", "--timeout=0", "true"]) == 124
 
 
-def test_a_stop_ends_a_wait_in_a_step_but_not_in_a_hook(tmp_path):
+def test_a_plain_wait_in_a_step_or_a_hook_keeps_the_stops_checkpoint(tmp_path):
     semaphore = reprieve.Semaphore(1, "db", lease_timeout="600ms")
     blocker = reprieve.Semaphore(1, "db")
     seen = []
 
-    def on_save(step, reasons):
-        threading.Timer(1, blocker.release).start()  # long after a wait would have given way
-        with semaphore:
-            seen.append("saved")
-
-    with pytest.raises(reprieve.Stopped), reprieve.Run(tmp_path, on_save=on_save) as run:
+    def use(where):
         blocker.acquire()
-        run.request_stop()
-        assert not semaphore.acquire("1h")
+        assert not semaphore.acquire("1ms")
+        threading.Timer(0.5, blocker.release).start()
+        with semaphore:
+            seen.append(where)
+
+    run = reprieve.Run(tmp_path, on_save=lambda step, reasons: use("save"))
+    with pytest.raises(reprieve.Stopped), run:
         for _ in run.steps(float("inf")):
+            run.request_stop()
+            use("step")
+    assert seen == ["step", "save"]
+    assert [checkpoint.step for checkpoint in reprieve.checkpoints(tmp_path)] == [1]
+
+
+def test_a_stop_does_not_wait_for_ever(tmp_path):
+    semaphore = reprieve.Semaphore()
+    with pytest.raises(reprieve.Stopped), reprieve.Run(tmp_path, hang="3s") as run, semaphore:
+        for _ in run.steps(float("inf")):
+            run.request_stop()
             with pytest.raises(reprieve.StopPending), semaphore:
-                seen.append("unleased")
-    assert seen == ["saved"]
+                pytest.fail("entered with no lease")
     assert reprieve.checkpoints(tmp_path)

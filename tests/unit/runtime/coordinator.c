@@ -341,6 +341,36 @@ START_TEST(voters_are_excused_while_any_is_in_a_phase)
 }
 END_TEST
 
+static void close_rank_0_first(void)
+{
+    start("every=off");
+    rp_coordinator_leases_used(coordinator);
+    pongs[0].step = pongs[1].step = 4;
+    say(0, RP_LEAVE, .step = 4, .count = 1);
+    expect("");
+}
+
+START_TEST(rank_0_keeps_its_semaphores_while_they_are_used_and_no_longer)
+{
+    close_rank_0_first();
+    at(20 * RP_MINUTE_MS);
+    assert_contains(last_warning.text, "keeps its semaphores until 1 more rank does");
+    rp_coordinator_leases_used(coordinator);
+    at(49 * RP_MINUTE_MS);
+    expect("");
+    at(50 * RP_MINUTE_MS);
+    expect("over>1 over>0");
+}
+END_TEST
+
+START_TEST(semaphores_do_not_hide_a_rank_that_goes_on_alone)
+{
+    close_rank_0_first();
+    say(1, _i ? RP_BEGIN : RP_PONG, .step = _i ? 4 : 5);
+    expect("over>1 over>0");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, NULL, finish);
@@ -366,4 +396,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, where_ranks_vote_it_only_proposes_and_learns_the_step_from_the_save);
     tcase_add_test(tests, a_voted_stop_may_outrun_its_notice);
     tcase_add_test(tests, voters_are_excused_while_any_is_in_a_phase);
+    tcase_add_test(tests, rank_0_keeps_its_semaphores_while_they_are_used_and_no_longer);
+    tcase_add_loop_test(tests, semaphores_do_not_hide_a_rank_that_goes_on_alone, 0, 2);
 }
