@@ -99,7 +99,7 @@ int64_t rp_signpost_in_the_way_ms(const char *name, pthread_t thread)
 int rp_signpost_count_handles(int change)
 {
     static atomic_int handles;
-    return handles += change;
+    return atomic_fetch_add(&handles, change) + change;
 }
 
 static bool read_if_signpost(int folder, const char *name, rp_signpost *signpost)
