@@ -35,15 +35,21 @@ typedef struct {
     int pair[2];
 } pmi_detour;
 
+/* A job that an MPI rank submits inherits PMI_FD, which may then name a socket of slurmstepd's. */
+static bool is_stream_for_task(int fd)
+{
+    int type;
+    return fd > STDERR_FILENO && !fcntl(fd, F_GETFD) &&
+           !getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type}) &&
+           type == SOCK_STREAM;
+}
+
 static pmi_detour plan_detour(const rp_launch_plan *plan)
 {
     pmi_detour detour;
     int64_t fd;
-    int type;
-    if (plan->dormant || !rp_parse_count(plan->pmi_fd, &fd) || fd <= STDERR_FILENO ||
-        fd > INT_MAX ||
-        getsockopt((int)fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type}) ||
-        type != SOCK_STREAM || socketpair(AF_UNIX, SOCK_STREAM, 0, detour.pair))
+    if (plan->dormant || !rp_parse_count(plan->pmi_fd, &fd) || fd > INT_MAX ||
+        !is_stream_for_task((int)fd) || socketpair(AF_UNIX, SOCK_STREAM, 0, detour.pair))
         return (pmi_detour){-1, {-1, -1}};
     detour.slurm = (int)fd;
     return detour;

@@ -43,6 +43,14 @@ def test_a_task_starts_with_the_same_signal_state_and_descriptors(cluster):
     assert cluster.ask(*SRUN, "bash", "-c", report) == plain
 
 
+def test_a_pmi_fd_left_over_from_another_step_is_ignored(cluster):
+    """A job that an MPI rank submits inherits the variable, and it then names one of Slurm's."""
+    report = ["--mpi=none", "ls", "/proc/self/fd"]
+    plain = cluster.ask("srun", *report)
+    for number in range(3, 16):
+        assert cluster.ask(*SRUN, *report, env={"PMI_FD": str(number)}) == plain, number
+
+
 def test_multi_prog_runs_each_task_under_its_own_warden(cluster, work):
     (work / "parent").write_text("echo $1 $(cat /proc/$PPID/comm)\n")
     (work / "tasks").write_text("0 sh parent first\n1 sh parent second\n")
