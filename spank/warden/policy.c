@@ -147,15 +147,26 @@ void rp_policy_task_ended(rp_policy *policy, int64_t now_ms, int status)
     policy->exit_ms = now_ms + (policy->awake && signal_may_follow ? OWN_SIGNAL_MS : 0);
 }
 
+static void forget_last_run(rp_policy *policy)
+{
+    policy->halted = policy->is_retrying = false;
+    policy->known.reasons &= ~RP_FAILURE;
+    policy->verdict = policy->said = RP_VERDICT_NONE;
+    policy->outcome = RP_OUTCOME_CLOSED;
+}
+
 static void start_afresh(rp_policy *policy)
 {
     policy->known.linked = true;
-    if (!policy->halted || policy->ranks || policy->steps || policy->phase != RP_WATCHING)
+    if (!policy->halted || policy->ranks || policy->steps)
         return;
-    policy->halted = policy->spares_task = policy->had_signal = false;
+    if (policy->phase != RP_WATCHING) {
+        policy->is_retrying = policy->known.reasons & RP_FAILURE;
+        return;
+    }
+    policy->spares_task = policy->had_signal = false;
     policy->known.reasons = 0;
-    policy->verdict = policy->said = RP_VERDICT_NONE;
-    policy->outcome = RP_OUTCOME_CLOSED;
+    forget_last_run(policy);
 }
 
 void rp_policy_rank_joined(rp_policy *policy)
@@ -234,6 +245,7 @@ void rp_policy_rank_ended(rp_policy *policy, int64_t now_ms, int64_t rank, bool 
     }
     policy->outcome = MAX(policy->outcome, outcome);
     policy->halted = true;
+    policy->is_retrying = false;
     if (rp_is_failure(outcome, reasons)) {
         rank_failed(policy, now_ms, rank, outcome == RP_OUTCOME_BROKEN);
     } else {
@@ -252,6 +264,7 @@ void rp_policy_step_ended(rp_policy *policy, rp_outcome outcome)
 {
     policy->steps--;
     policy->halted |= outcome != RP_OUTCOME_CLOSED;
+    policy->is_retrying &= outcome == RP_OUTCOME_CLOSED;
     if (outcome == RP_OUTCOME_CLOSED)
         note_close(policy);
 }
@@ -329,6 +342,8 @@ static bool can_warn(const rp_policy *policy)
 
 rp_action rp_policy_next(rp_policy *policy, int64_t now_ms)
 {
+    if (policy->is_retrying && policy->phase == RP_WATCHING)
+        forget_last_run(policy);
     rp_action action = next_notice(policy, now_ms);
     if (action.kind)
         return action;

@@ -57,7 +57,8 @@ typedef struct {
     rp_verdict said;
     bool awake;
     bool has_rank_zero;
-    bool halted; /* a run has ended unfinished, and that has been or is being judged */
+    bool halted;      /* a run has ended unfinished, and that has been or is being judged */
+    bool is_retrying; /* another has begun while a failure is being judged */
 
     int ranks; /* between HELLO and END */
     int steps; /* with a run open */

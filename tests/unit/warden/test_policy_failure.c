@@ -109,6 +109,24 @@ START_TEST(a_deputy_takes_over_a_stop_whose_leader_is_lost)
     expect(cases[_i].trace);
 }
 
+START_TEST(a_run_that_opens_while_a_failure_is_judged_is_not_blamed_for_it)
+{
+    bool stops = _i;
+    start(0, "flag.requeue-on=timelimit");
+    open_run(0);
+    at(10);
+    end(0, RP_OUTCOME_BROKEN, 0);
+    at(11);
+    open_run(0);
+    at(3301);
+    expect("12 cause excluded; 3300 notify timelimit");
+    if (stops)
+        end(0, RP_OUTCOME_STOPPED, RP_TIMELIMIT);
+    at(3590);
+    expect(stops ? "3301 requeue for timelimit; 3301 requeued; 3311 release"
+                 : "3585 requeue for timelimit; 3585 notify term; 3585 requeued");
+}
+
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests,
@@ -121,4 +139,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, the_warden_of_a_dead_rank_stays_while_others_may_take_that_for_a_reset);
     tcase_add_loop_test(tests, a_deputy_adds_nothing_to_a_requeue_or_a_cancellation, 0, 2);
     tcase_add_loop_test(tests, a_deputy_takes_over_a_stop_whose_leader_is_lost, 0, 3);
+    tcase_add_loop_test(tests, a_run_that_opens_while_a_failure_is_judged_is_not_blamed_for_it, 0,
+                        2);
 }
