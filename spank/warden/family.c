@@ -11,12 +11,16 @@
 #include "base/text.h"
 
 #define DEPTH_MAX 256
-#define EXIT_CODE_FIELD 52 /* of /proc/PID/stat */
+/* Of /proc/PID/stat. */
+#define START_TIME_FIELD 22
+#define EXIT_CODE_FIELD 52
 
 typedef struct {
     pid_t pid;
     pid_t parent;
     uint64_t caught;
+    bool is_in_debugger;
+    bool is_dumping_core;
     char name[32];
 } process;
 
@@ -63,6 +67,10 @@ static bool read_process(pid_t pid, process *found)
             RP_FORMAT(found->name, "%.*s", (int)strcspn(value, "\n"), value);
         else if ((value = value_of(line, "PPid:\t")))
             found->parent = (pid_t)strtol(value, NULL, 10);
+        else if ((value = value_of(line, "State:\t")))
+            found->is_in_debugger = *value == 't';
+        else if ((value = value_of(line, "CoreDumping:\t")))
+            found->is_dumping_core = *value == '1';
         else if ((value = value_of(line, "SigCgt:\t")))
             found->caught = strtoull(value, NULL, 16);
     }
@@ -79,7 +87,19 @@ bool rp_descends_from(pid_t pid, pid_t ancestor)
     return true;
 }
 
-int rp_exit_status(pid_t pid)
+bool rp_is_in_debugger(pid_t pid)
+{
+    process found;
+    return read_process(pid, &found) && found.is_in_debugger;
+}
+
+bool rp_is_dumping_core(pid_t pid)
+{
+    process found;
+    return read_process(pid, &found) && found.is_dumping_core;
+}
+
+static int64_t read_stat(pid_t pid, int wanted)
 {
     FILE *stat = open_entry(pid, "stat");
     if (!stat)
@@ -89,9 +109,19 @@ int rp_exit_status(pid_t pid)
     fclose(stat);
     /* The second field is the name, which may hold anything. */
     const char *at = strrchr(line, ')');
-    for (int field = 2; at && field < EXIT_CODE_FIELD; field++)
+    for (int field = 2; at && field < wanted; field++)
         at = strchr(at + 1, ' ');
-    return at ? (int)strtol(at, NULL, 10) : 0;
+    return at ? strtoll(at, NULL, 10) : 0;
+}
+
+int rp_exit_status(pid_t pid)
+{
+    return (int)read_stat(pid, EXIT_CODE_FIELD);
+}
+
+int64_t rp_birth(pid_t pid)
+{
+    return read_stat(pid, START_TIME_FIELD);
 }
 
 /* Gives the next descendant in the listing of /proc, and closes that after the last. */

@@ -8,6 +8,7 @@
 #include "base/reason.h"
 #include "base/socket.h"
 #include "base/text.h"
+#include "link/pulse.h"
 #include "warden/launch.h"
 #include "warden/state.h"
 
@@ -196,6 +197,7 @@ static void hear_rank(rp_warden *warden, rp_peer *peer, rp_wire_message *message
 {
     if (message->verb == RP_WIRE_OPEN) {
         peer->rank = message->rank;
+        peer->has_peers = message->ranks != 1;
         rp_voice_use_journal(warden, message->fd);
         message->fd = -1;
     }
@@ -255,6 +257,7 @@ static bool hear_newcomer(rp_warden *warden, rp_peer *peer, const rp_wire_messag
         return false;
     }
     peer->kind = RP_PEER_RANK;
+    peer->patience_ms = rp_silence_patience_ms(&warden->policy.known.settings);
     rp_vigil_note_new_run(warden, peer->pid);
     rp_policy_rank_joined(&warden->policy);
     rp_voice_clamps(warden);
@@ -306,7 +309,7 @@ static void drop(rp_warden *warden, rp_peer *peer)
         rp_voice_death(warden, peer->rank, rp_exit_status(peer->pid));
     if (peer->kind == RP_PEER_RANK)
         end_rank(warden, peer, RP_OUTCOME_FAILED, 0);
-    else if (peer->kind == RP_PEER_ENDED_RANK)
+    if (peer->kind == RP_PEER_ENDED_RANK)
         rp_vigil_note_close(warden, peer->pid);
     else if (peer->kind == RP_PEER_OPEN_STEP)
         rp_policy_step_ended(&warden->policy, RP_OUTCOME_FAILED);

@@ -28,6 +28,8 @@ typedef struct {
     int socket;
     pid_t pid;
     int64_t rank; /* RP_NONE before OPEN */
+    bool has_peers;
+    int64_t patience_ms; /* what its own run's `hang` allows; 0 is no limit */
     int64_t silent_ms;
     bool has_stopped;
     int64_t told_end_ms; /* the deadline that it knows of */
@@ -37,7 +39,10 @@ typedef struct {
 /* The process of a rank whose run has failed. */
 typedef struct {
     pid_t pid;
+    int64_t birth;
     int64_t rank;
+    bool has_peers;
+    int64_t patience_ms;
     int64_t waited_ms;
     bool is_in_run; /* it has not even closed the run */
 } rp_survivor;

@@ -7,31 +7,25 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "link/pulse.h"
 #include "warden/state.h"
 
 /* The coordinator knows a silent rank's last step, and so speaks first. This also covers the two
  * seconds for which a suspension stops the task and not us. */
 #define DEFERENCE_MS (3 * RP_SECOND_MS)
+#define TICKS_PER_WAIT 8
 #define TICK_MAX_MS (5 * RP_SECOND_MS)
 #define STUCK_GRACE_MS (30 * RP_SECOND_MS)
-
-static bool is_off(const rp_warden *warden)
-{
-    return !rp_silence_patience_ms(&warden->policy.known.settings);
-}
-
-static int64_t patience_ms(const rp_warden *warden)
-{
-    return is_off(warden) ? RP_AUTO_SILENCE_MS
-                          : rp_silence_patience_ms(&warden->policy.known.settings);
-}
 
 void rp_vigil_note_failure(rp_warden *warden, const rp_peer *peer)
 {
     rp_vigil *vigil = &warden->vigil;
     if (vigil->survivor_count < RP_PEERS_MAX)
-        vigil->survivors[vigil->survivor_count++] = (rp_survivor){peer->pid, peer->rank, 0, true};
+        vigil->survivors[vigil->survivor_count++] = (rp_survivor){.pid = peer->pid,
+                                                                  .birth = rp_birth(peer->pid),
+                                                                  .rank = peer->rank,
+                                                                  .has_peers = peer->has_peers,
+                                                                  .patience_ms = peer->patience_ms,
+                                                                  .is_in_run = true};
 }
 
 void rp_vigil_note_close(rp_warden *warden, pid_t pid)
@@ -56,25 +50,34 @@ void rp_vigil_end(rp_warden *warden, pid_t pid)
     kill(pid, SIGKILL);
 }
 
+static int64_t stuck_grace_ms(const rp_survivor *survivor)
+{
+    return survivor->patience_ms ? MIN(survivor->patience_ms, STUCK_GRACE_MS) : STUCK_GRACE_MS;
+}
+
 /* A program that has closed the run may have more to do, but with its peers gone it is as likely to
  * hang in their last collective. */
-static int64_t grace_ms(const rp_warden *warden, const rp_survivor *survivor)
+static int64_t grace_ms(const rp_survivor *survivor)
 {
-    if (survivor->is_in_run)
-        return MIN(patience_ms(warden), STUCK_GRACE_MS);
-    bool is_spared = is_off(warden) || warden->policy.run_size == 1;
-    return is_spared ? RP_NEVER : MAX(patience_ms(warden), STUCK_GRACE_MS);
+    int64_t patience_ms = survivor->patience_ms;
+    if (survivor->is_in_run && !rp_is_dumping_core(survivor->pid))
+        return stuck_grace_ms(survivor);
+    return patience_ms && survivor->has_peers ? MAX(patience_ms, STUCK_GRACE_MS) : RP_NEVER;
 }
 
 /* False once there is no more to wait for. */
-static bool await_exit(rp_warden *warden, rp_survivor *survivor, int64_t elapsed_ms)
+static bool await_exit(rp_warden *warden, rp_survivor *survivor, int64_t tick_ms)
 {
-    int64_t limit_ms = grace_ms(warden, survivor);
-    if (limit_ms == RP_NEVER || !rp_descends_from(survivor->pid, getpid()))
+    int64_t limit_ms = grace_ms(survivor);
+    if (limit_ms == RP_NEVER || !survivor->birth || rp_birth(survivor->pid) != survivor->birth)
         return false;
-    survivor->waited_ms += elapsed_ms;
+    if (rp_is_in_debugger(survivor->pid))
+        return true;
+    /* The first tick may come at once, so each counts only at the next. */
+    bool is_overdue = survivor->waited_ms >= limit_ms;
+    survivor->waited_ms += tick_ms;
     /* Not before the requeue, or the script would go on to its next line. */
-    if (survivor->waited_ms < limit_ms || rp_policy_is_busy(&warden->policy, rp_now_ms()))
+    if (!is_overdue || rp_policy_is_busy(&warden->policy, rp_now_ms()))
         return true;
     rp_vigil_end(warden, survivor->pid);
     rp_voice_survivor(warden, survivor->rank, limit_ms);
@@ -86,21 +89,37 @@ static void listen_to(rp_warden *warden, rp_peer *peer, int64_t elapsed_ms)
 {
     int unread = 0;
     ioctl(peer->socket, SIOCOUTQ, &unread);
-    peer->silent_ms = unread ? peer->silent_ms + elapsed_ms : 0;
+    peer->silent_ms = unread && !rp_is_in_debugger(peer->pid) ? peer->silent_ms + elapsed_ms : 0;
     if (!unread) {
         rp_wire_send(peer->socket, &(rp_wire_message){.verb = RP_WIRE_PING});
-    } else if (peer->silent_ms - DEFERENCE_MS >= patience_ms(warden)) {
-        rp_voice_silence(warden, peer->rank, patience_ms(warden));
+    } else if (peer->silent_ms - DEFERENCE_MS >= peer->patience_ms) {
+        rp_voice_silence(warden, peer->rank, peer->patience_ms);
         rp_peers_give_up(warden, peer);
     }
+}
+
+static bool is_listened_to(const rp_peer *peer)
+{
+    return peer->kind == RP_PEER_RANK && peer->rank != RP_NONE && peer->patience_ms;
+}
+
+/* RP_NEVER with nobody to watch. */
+static int64_t choose_tick_ms(const rp_warden *warden)
+{
+    int64_t shortest_ms = RP_NEVER;
+    for (size_t i = 0; i < warden->peer_count; i++)
+        if (is_listened_to(&warden->peers[i]))
+            shortest_ms = MIN(shortest_ms, warden->peers[i].patience_ms);
+    for (size_t i = 0; i < warden->vigil.survivor_count; i++)
+        shortest_ms = MIN(shortest_ms, stuck_grace_ms(&warden->vigil.survivors[i]));
+    return shortest_ms == RP_NEVER ? RP_NEVER : MIN(shortest_ms / TICKS_PER_WAIT, TICK_MAX_MS);
 }
 
 int64_t rp_vigil_serve(rp_warden *warden, int64_t now_ms)
 {
     rp_vigil *vigil = &warden->vigil;
-    bool listens = warden->policy.ranks && !is_off(warden);
-    int64_t tick_ms = MIN(patience_ms(warden) / 8, TICK_MAX_MS);
-    if (!listens && !vigil->survivor_count)
+    int64_t tick_ms = choose_tick_ms(warden);
+    if (tick_ms == RP_NEVER)
         return RP_NEVER;
     if (now_ms < vigil->ticked_ms + tick_ms)
         return vigil->ticked_ms + tick_ms;
@@ -109,8 +128,8 @@ int64_t rp_vigil_serve(rp_warden *warden, int64_t now_ms)
     for (size_t i = vigil->survivor_count; i-- > 0;)
         if (!await_exit(warden, &vigil->survivors[i], tick_ms))
             vigil->survivors[i] = vigil->survivors[--vigil->survivor_count];
-    for (size_t i = 0; listens && i < warden->peer_count; i++)
-        if (warden->peers[i].kind == RP_PEER_RANK && warden->peers[i].rank != RP_NONE)
+    for (size_t i = 0; i < warden->peer_count; i++)
+        if (is_listened_to(&warden->peers[i]))
             listen_to(warden, &warden->peers[i], tick_ms);
     return now_ms + tick_ms;
 }
