@@ -113,7 +113,7 @@ def test_a_frozen_rank_does_not_keep_a_job_that_may_not_requeue(cluster, trainin
     job = cluster.submit(f"srun {training.line()}", HANG, "-N2", "--no-requeue")
     os.kill(pid_past_the_save(training, 1), signal.SIGSTOP)
     assert job.end() == ("FAILED", 0)
-    assert job.exit_code < 128
+    assert job.exit_code in (1, 4)  # killed by its warden, or its collective broke first
     assert "will not be requeued: it has --no-requeue" in job.output
 
 
@@ -125,7 +125,7 @@ def test_reprieve_run_outside_slurm_ends_a_stuck_survivor(training):
 
 def test_a_long_start_and_a_long_suspension_raise_no_alarm(cluster, training):
     gate = training.gate()
-    job = cluster.submit(f"srun {training.line('--at', f'start=hold:{gate}')}", HANG, "-N2")
+    job = cluster.submit(f"srun {training.line('--at', f'restored=hold:{gate}')}", HANG, "-N2")
     training.await_events("held", 2)
     outlast_hang()
     gate.unlink()
