@@ -14,6 +14,7 @@
 /* The named warden is ours and only needs a turn on a busy node. Others may be suspended. */
 #define NAMED_PATIENCE_MS (60 * RP_SECOND_MS)
 #define SEARCH_PATIENCE_MS (10 * RP_SECOND_MS)
+#define REQUEUE_PATIENCE_MS (6 * RP_MINUTE_MS)
 
 typedef struct {
     rp_wire_message hello;
@@ -103,4 +104,11 @@ bool rp_wire_hand_over(const rp_settings *settings)
     if (warden >= 0)
         close(warden);
     return warden >= 0;
+}
+
+void rp_wire_await(const char *name)
+{
+    warden_search search = {.hello.verb = RP_WIRE_AWAIT};
+    greet(&search, name);
+    first_to_welcome(&search, REQUEUE_PATIENCE_MS, &(rp_wire_message){0});
 }

@@ -16,6 +16,7 @@ static const char *const verbs[] = {
     [RP_WIRE_PROGRESS] = "progress", [RP_WIRE_END] = "end",         [RP_WIRE_WELCOME] = "welcome",
     [RP_WIRE_NOTICE] = "notice",     [RP_WIRE_RELEASE] = "release", [RP_WIRE_ADOPT] = "adopt",
     [RP_WIRE_JOIN] = "join",         [RP_WIRE_PING] = "ping",       [RP_WIRE_DEADLINE] = "deadline",
+    [RP_WIRE_AWAIT] = "await",
 };
 
 static const char *const outcomes[] = {
@@ -37,6 +38,7 @@ static const struct {
     {"step", offsetof(rp_wire_message, step), ON(PROGRESS) | ON(END), 0},
     {"stop_ms", offsetof(rp_wire_message, stop_ms), ON(OPEN) | ON(PROGRESS), 0},
     {"strikes", offsetof(rp_wire_message, strikes), ON(OPEN) | ON(PROGRESS), 0},
+    {"fragile", offsetof(rp_wire_message, fragile), ON(PROGRESS), 0},
     {"left_ms", offsetof(rp_wire_message, left_ms), ON(DEADLINE), RP_NONE},
     {"lead_ms", offsetof(rp_wire_message, lead_ms), ON(DEADLINE), 0},
     {"job", offsetof(rp_wire_message, job.id), ON(WELCOME) | ON(JOIN), RP_NONE},

@@ -35,9 +35,12 @@ typedef enum {
 
     /* From `reprieve run`, in place of HELLO: its settings hold for its descendants. */
     RP_WIRE_ADOPT,
-    /* From a step's warden to the batch script's: job, settings. It then passes on PROGRESS and
-     * END, and NOTICE goes both ways. */
+    /* From a step's warden to the batch script's: job, settings. It then passes on OPEN, PROGRESS
+     * and END, and NOTICE goes both ways. Its PROGRESS also has `fragile`. */
     RP_WIRE_JOIN,
+    /* From srun, as it exits, to the script's warden. That hangs up once no requeue is on its way.
+     */
+    RP_WIRE_AWAIT,
 } rp_wire_verb;
 
 typedef enum {
@@ -59,6 +62,7 @@ typedef struct {
     int64_t strikes;
     int64_t left_ms; /* until the job ends */
     int64_t lead_ms;
+    int64_t fragile; /* 1 if Slurm kills the step whole when one of its ranks fails */
     uint32_t reasons;
     rp_outcome outcome;
     rp_job job;
@@ -78,5 +82,8 @@ int rp_wire_find_warden(const rp_settings *own, rp_wire_message *welcome);
 
 /* The same with ADOPT. False if there is no warden. */
 bool rp_wire_hand_over(const rp_settings *settings);
+
+/* Sends AWAIT to the warden with that socket, and waits until it hangs up. */
+void rp_wire_await(const char *name);
 
 #endif

@@ -1,6 +1,10 @@
 /* The hooks that Slurm calls. On a node, only task_init may fail: an error from any earlier hook
  * would drain the node. */
+#include <stdlib.h>
+
 #include "plugin/plugin.h"
+#include "warden/launch.h"
+#include "wire/wire.h"
 
 SPANK_PLUGIN(reprieve, 1)
 
@@ -34,4 +38,15 @@ int slurm_spank_task_init(spank_t spank, int count, char **words)
 {
     (void)count, (void)words;
     return rp_remote_task_init(&rp_the_plugin, spank);
+}
+
+/* If the step was killed whole, the script's warden may be requeueing the job. The script's next
+ * line must wait for that. */
+int slurm_spank_exit(spank_t spank, int count, char **words)
+{
+    (void)spank, (void)count, (void)words;
+    const char *script_warden = spank_context() == S_CTX_LOCAL ? getenv(RP_BATCH_VARIABLE) : NULL;
+    if (script_warden)
+        rp_wire_await(script_warden);
+    return 0;
 }

@@ -25,6 +25,7 @@ static bool warden_needs(const char *variable, bool is_script)
         "SLURM_ARRAY_JOB_ID=", "SLURM_ARRAY_TASK_ID=", "SLURM_RESTART_COUNT=",
         "SLURM_PROCID=",       "SLURM_NTASKS=",        "SLURM_STEP_NUM_TASKS=",
         "SLURM_HET_SIZE=",     "SLURM_OPEN_MODE=",     "SLURMD_NODENAME=",
+        "PMIX_NAMESPACE=",
     };
     for (size_t i = 0; i < RP_COUNT(prefixes); i++)
         if (starts_with(variable, prefixes[i]))

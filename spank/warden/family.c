@@ -139,14 +139,14 @@ static bool next_descendant(DIR *all, process *found)
     return false;
 }
 
-static bool maps_runtime(pid_t pid)
+bool rp_has_loaded(pid_t pid, const char *library)
 {
     FILE *maps = open_entry(pid, "maps");
     if (!maps)
         return false;
     bool found = false;
     for (char line[PATH_MAX]; !found && fgets(line, sizeof line, maps);)
-        found = strstr(line, "/libreprieve");
+        found = strstr(line, library);
     fclose(maps);
     return found;
 }
@@ -156,7 +156,7 @@ bool rp_family_is_linked(void)
     bool linked = false;
     DIR *all = opendir("/proc");
     for (process member; next_descendant(all, &member);)
-        linked = linked || maps_runtime(member.pid);
+        linked = linked || rp_has_loaded(member.pid, "/libreprieve");
     return linked;
 }
 

@@ -21,6 +21,9 @@ int64_t rp_birth(pid_t pid);
 bool rp_is_in_debugger(pid_t pid);
 bool rp_is_dumping_core(pid_t pid);
 
+/* Whether the process maps a file whose path holds `library`. */
+bool rp_has_loaded(pid_t pid, const char *library);
+
 /* Whether any of our descendants has the runtime library loaded. */
 bool rp_family_is_linked(void);
 

@@ -106,6 +106,8 @@ static _Noreturn void serve(rp_warden *warden)
         rp_peers_update_deadline(warden, now_ms);
         if (!rp_policy_is_busy(&warden->policy, now_ms))
             rp_pmi_release(&warden->pmi);
+        if (!rp_policy_is_judging_failure(&warden->policy, now_ms))
+            rp_peers_release_sruns(warden);
         wait_for_events(warden, now_ms, vigil_ms);
         /* Ranks first: a failure outranks the SIGTERM that it sets off. */
         rp_peers_serve(warden);

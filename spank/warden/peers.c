@@ -69,8 +69,15 @@ static void configure_for(rp_warden *warden, const rp_peer *peer, const char *se
     rp_peers_configure(warden, &asked);
 }
 
-static void tell_script_of_run(rp_warden *warden)
+/* Slurm's PMIx server answers a client's abort, or its death, by killing the step. */
+static bool is_pmix_client(const rp_peer *rank)
 {
+    return getenv("PMIX_NAMESPACE") && rp_has_loaded(rank->pid, "/libpmix");
+}
+
+static void tell_script_of_run(rp_warden *warden, rp_peer *rank)
+{
+    rank->is_fragile = rank->is_fragile || is_pmix_client(rank);
     const rp_situation *known = &warden->policy.known;
     rp_wire_message join = {.verb = RP_WIRE_JOIN, .job = known->job};
     rp_settings_encode(&known->settings, join.settings);
@@ -78,7 +85,8 @@ static void tell_script_of_run(rp_warden *warden)
     rp_peers_tell(warden, RP_PEER_SCRIPT,
                   &(rp_wire_message){.verb = RP_WIRE_PROGRESS,
                                      .stop_ms = known->stop_ms,
-                                     .strikes = known->strikes});
+                                     .strikes = known->strikes,
+                                     .fragile = rank->is_fragile});
     warden->script_knows_of_run = true;
 }
 
@@ -205,7 +213,10 @@ static void hear_rank(rp_warden *warden, rp_peer *peer, rp_wire_message *message
         rp_policy_progress(&warden->policy, message);
         if (peer->rank == 0) {
             join_script(warden);
-            tell_script_of_run(warden);
+            if (message->verb == RP_WIRE_OPEN)
+                rp_peers_tell(warden, RP_PEER_SCRIPT,
+                              &(rp_wire_message){.verb = RP_WIRE_OPEN, .fd = warden->voice.folder});
+            tell_script_of_run(warden, peer);
         }
     } else if (message->verb == RP_WIRE_NOTICE) {
         rp_wire_message stop = {.verb = RP_WIRE_NOTICE, .reasons = message->reasons & RP_STOP};
@@ -217,7 +228,7 @@ static void hear_rank(rp_warden *warden, rp_peer *peer, rp_wire_message *message
 }
 
 /* This and the three that follow are false to hang up. */
-static bool hear_step(rp_warden *warden, rp_peer *peer, const rp_wire_message *message)
+static bool hear_step(rp_warden *warden, rp_peer *peer, rp_wire_message *message)
 {
     rp_policy *policy = &warden->policy;
     if (message->verb == RP_WIRE_JOIN) {
@@ -228,10 +239,14 @@ static bool hear_step(rp_warden *warden, rp_peer *peer, const rp_wire_message *m
         configure_for(warden, peer, message->settings);
         /* If we were dormant, the step has spoken for the job. */
         warden->voice.greeted |= !was_awake;
+    } else if (message->verb == RP_WIRE_OPEN) {
+        rp_voice_use_journal(warden, message->fd);
+        message->fd = -1;
     } else if (message->verb == RP_WIRE_PROGRESS) {
         if (peer->kind == RP_PEER_STEP)
             rp_policy_step_opened(policy);
         peer->kind = RP_PEER_OPEN_STEP;
+        peer->is_fragile = message->fragile;
         rp_policy_progress(policy, message);
     } else if (message->verb == RP_WIRE_END && peer->kind == RP_PEER_OPEN_STEP) {
         peer->kind = RP_PEER_STEP;
@@ -242,8 +257,12 @@ static bool hear_step(rp_warden *warden, rp_peer *peer, const rp_wire_message *m
     return true;
 }
 
-static bool hear_newcomer(rp_warden *warden, rp_peer *peer, const rp_wire_message *message)
+static bool hear_newcomer(rp_warden *warden, rp_peer *peer, rp_wire_message *message)
 {
+    if (message->verb == RP_WIRE_AWAIT) {
+        peer->kind = RP_PEER_SRUN;
+        return true;
+    }
     if (message->verb == RP_WIRE_JOIN) {
         peer->kind = RP_PEER_STEP;
         return hear_step(warden, peer, message);
@@ -312,10 +331,17 @@ static void drop(rp_warden *warden, rp_peer *peer)
     if (peer->kind == RP_PEER_ENDED_RANK)
         rp_vigil_note_close(warden, peer->pid);
     else if (peer->kind == RP_PEER_OPEN_STEP)
-        rp_policy_step_ended(&warden->policy, RP_OUTCOME_FAILED);
+        rp_policy_step_killed(&warden->policy, rp_now_ms(), peer->is_fragile);
     close(peer->socket);
     warden->peer_count--;
     memmove(peer, peer + 1, (size_t)(warden->peers + warden->peer_count - peer) * sizeof *peer);
+}
+
+void rp_peers_release_sruns(rp_warden *warden)
+{
+    for (size_t i = warden->peer_count; i-- > 0;)
+        if (warden->peers[i].kind == RP_PEER_SRUN)
+            drop(warden, &warden->peers[i]);
 }
 
 size_t rp_peers_watch(const rp_warden *warden, struct pollfd *watched)

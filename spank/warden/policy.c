@@ -64,6 +64,11 @@ bool rp_policy_is_busy(const rp_policy *policy, int64_t now_ms)
            now_ms < policy->hold_ms;
 }
 
+bool rp_policy_is_judging_failure(const rp_policy *policy, int64_t now_ms)
+{
+    return policy->known.reasons & RP_FAILURE && rp_policy_is_busy(policy, now_ms);
+}
+
 void rp_policy_configure(rp_policy *policy, int64_t now_ms, const rp_settings *settings)
 {
     policy->known.settings = *settings;
@@ -267,6 +272,13 @@ void rp_policy_step_ended(rp_policy *policy, rp_outcome outcome)
     policy->is_retrying &= outcome == RP_OUTCOME_CLOSED;
     if (outcome == RP_OUTCOME_CLOSED)
         note_close(policy);
+}
+
+void rp_policy_step_killed(rp_policy *policy, int64_t now_ms, bool is_fragile)
+{
+    rp_policy_step_ended(policy, RP_OUTCOME_FAILED);
+    if (is_fragile && policy->term_ms == RP_NEVER)
+        rank_failed(policy, now_ms, 0, true);
 }
 
 void rp_policy_told(rp_policy *policy, int64_t now_ms, uint32_t reasons)

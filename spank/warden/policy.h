@@ -99,6 +99,7 @@ bool rp_policy_is_deputy(const rp_policy *policy, int64_t rank);
 
 /* Whether a requeue may be on its way, which the end of the step would forestall. */
 bool rp_policy_is_busy(const rp_policy *policy, int64_t now_ms);
+bool rp_policy_is_judging_failure(const rp_policy *policy, int64_t now_ms);
 
 /* By the signal itself, or as a shell reports it. */
 bool rp_died_of(int status, int signal);
@@ -125,6 +126,9 @@ void rp_policy_stop_broke(rp_policy *policy, int64_t now_ms, int64_t rank);
 /* In the batch script's warden: a step has opened a run, or is done with it. */
 void rp_policy_step_opened(rp_policy *policy);
 void rp_policy_step_ended(rp_policy *policy, rp_outcome outcome);
+/* Or its warden has vanished. That is taken for `scancel JOB.STEP`, unless the step is fragile: one
+ * that Slurm kills in the same way when a rank fails. */
+void rp_policy_step_killed(rp_policy *policy, int64_t now_ms, bool is_fragile);
 /* From the script's warden to a step's, or the other way; or from a rank. */
 void rp_policy_told(rp_policy *policy, int64_t now_ms, uint32_t reasons);
 

@@ -21,6 +21,7 @@ typedef enum {
     RP_PEER_STEP, /* a step's warden, seen from the script's */
     RP_PEER_OPEN_STEP,
     RP_PEER_SCRIPT, /* the other way round */
+    RP_PEER_SRUN,   /* it exits when we hang up */
 } rp_peer_kind;
 
 typedef struct {
@@ -32,6 +33,7 @@ typedef struct {
     int64_t patience_ms; /* what its own run's `hang` allows; 0 is no limit */
     int64_t silent_ms;
     bool has_stopped;
+    bool is_fragile;     /* Slurm kills its step whole when a rank fails */
     int64_t told_end_ms; /* the deadline that it knows of */
     int64_t told_stop_ms;
 } rp_peer;
@@ -105,6 +107,7 @@ size_t rp_peers_watch(const rp_warden *warden, struct pollfd *watched);
 void rp_peers_serve(rp_warden *warden);
 void rp_peers_tell(rp_warden *warden, rp_peer_kind kind, const rp_wire_message *message);
 void rp_peers_update_deadline(rp_warden *warden, int64_t now_ms);
+void rp_peers_release_sruns(rp_warden *warden);
 void rp_peers_update_script(rp_warden *warden);
 /* Takes an attached rank for failed, and hangs up on it. */
 void rp_peers_give_up(rp_warden *warden, rp_peer *peer);

@@ -18,3 +18,14 @@ if mpich.found()
     override_options: ['b_sanitize=none'],
   )
 endif
+
+pmix = dependency('pmix', required: false, include_type: 'system')
+if pmix.found()
+  shared_module(
+    'pmix-aborter',
+    'aborter.c',
+    c_args: '-DWITH_PMIX',
+    dependencies: [pmix, threads],
+    override_options: ['b_sanitize=none'],
+  )
+endif

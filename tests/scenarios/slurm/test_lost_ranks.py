@@ -88,8 +88,41 @@ def test_an_mpi_abort_that_requeues_nothing_ends_the_step(cluster, training, run
     assert "task 1: Killed" in job.output
 
 
-def test_a_cancelled_step_is_not_requeued(cluster, training):
-    job = cluster.submit(f"srun {training.line()}\necho next line", "--reprieve", "-N2", "-n4")
+def submit_under_pmix(start_cluster, work, line, *flags):
+    cluster = start_cluster(f"TmpFS={work}")
+    client = UNDER_MPI.replace("libaborter", "libpmix-aborter")
+    return cluster.submit(f"srun --mpi=pmix {client} {line}\necho next line", *flags, "-N1", "-n2")
+
+
+@pytest.mark.parametrize("fault", [signal.SIGUSR2, signal.SIGKILL], ids=["abort", "death"])
+def test_a_step_that_pmix_kills_whole_is_requeued(start_cluster, work, training, fault):
+    job = submit_under_pmix(start_cluster, work, training.line(*SAVE_AT_3), "--reprieve")
+    os.kill(pid_past_the_save(training, 1), fault)
+    assert_one_requeue_from_the_save(training, job)
+    assert job.output.count("next line") == 1
+
+
+def test_the_script_goes_on_if_such_a_step_is_not_requeued(start_cluster, work, training):
+    line = training.line(*SAVE_AT_3)
+    job = submit_under_pmix(start_cluster, work, line, "--reprieve-requeue-on=preempt")
+    os.kill(pid_past_the_save(training, 1), signal.SIGUSR2)
+    assert job.end() == ("COMPLETED", 0)
+    assert "next line" in job.output
+
+
+def test_a_job_under_pmix_stays_cancelled(start_cluster, work, training):
+    job = submit_under_pmix(start_cluster, work, training.line(), "--reprieve")
+    training.await_run()
+    job.cancel()
+    assert job.end() == ("CANCELLED", 0)
+
+
+# The trainer does not use PMIx. Nodes of one machine would share its folder.
+@pytest.mark.parametrize(("mpi", "nodes"), [("none", 2), ("pmix", 1)])
+def test_a_cancelled_step_is_not_requeued(start_cluster, work, training, mpi, nodes):
+    cluster = start_cluster(f"TmpFS={work}")
+    script = f"srun --mpi={mpi} {training.line()}\necho next line"
+    job = cluster.submit(script, "--reprieve", f"-N{nodes}", "-n4")
     training.await_run()
     cluster.ask("scancel", f"{job.id}.0")
     assert job.end() == ("COMPLETED", 0)
