@@ -1,5 +1,6 @@
 /* Choosing and listing checkpoints, for programs that have no run. */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -72,12 +73,14 @@ reprieve_status reprieve_load(const char *directory, int64_t step, const char *t
     if (!directory || !reader || step < REPRIEVE_NEWEST)
         return rp_fail(REPRIEVE_ERR_USAGE,
                        "load: give a directory, a reader, and a step that is not negative");
-    /* The reader, or another thread, may change the working directory or locate another path. */
+    /* The reader, or another thread, may change the working directory or locate another path. Links
+     * are left as they are, because `latest` may move too. */
     const char *located = reprieve_locate(directory);
-    rp_path absolute;
-    if ((located != directory || *located != '/') && realpath(located, absolute.text))
-        directory = absolute.text;
-    request asked = {directory, {step, tag}, reader, argument, .overtaken = true};
+    rp_path fixed = {""};
+    if (*located && *located != '/' && getcwd(fixed.text, sizeof fixed.text))
+        RP_APPEND(fixed.text, "/");
+    bool fits = RP_APPEND(fixed.text, "%s", located);
+    request asked = {fits ? fixed.text : located, {step, tag}, reader, argument, .overtaken = true};
     reprieve_status status = REPRIEVE_OK;
     for (int tries = 0; asked.overtaken && tries < LISTINGS_MAX; tries++) {
         asked.overtaken = false;
