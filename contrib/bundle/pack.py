@@ -14,15 +14,15 @@ LIMIT_MIB = 40
 SOURCES = [
     "pyproject.toml",
     "contrib/bench/gpu*",
-    "runtime/include",
-    "runtime/python",
+    "runtime/python/reprieve",
     "tests/programs/*.py",
     "tests/scenarios/*.py",
     "tests/scenarios/python/*.py",
 ]
-# Not the CUDA example: it needs MPICH, whose library alone is over the limit.
+# Nothing that needs MPICH, such as the CUDA example: that library alone is over the limit.
 BUILT = re.compile(
-    r"runtime/(command|python)/|tests/(doubles/lib|programs/|unit/gpu/)|contrib/bench/.*gpu"
+    r"runtime/(command|python)/|tests/(doubles/lib|programs/(?!.*aborter)|unit/gpu/)"
+    r"|contrib/bench/.*gpu"
 )
 PYTEST = ["_pytest", "iniconfig", "packaging", "pluggy", "py", "pygments", "pytest"]
 FROM_THE_NODE = re.compile(r"lib(c|m|dl|pthread|rt|gcc_s|cuda|nccl)\.so|ld-linux")
@@ -78,7 +78,9 @@ def copy_binary(source, target, bundle):
 def copy_build(build, bundle):
     needed = {}
     for binary in binaries(build):
-        copy_binary(binary, bundle / "build" / binary.relative_to(build), bundle)
+        # The binding keeps to the stable ABI, and by this name any later Python loads it.
+        name = re.sub(r"\.cpython-.*\.so$", ".abi3.so", str(binary.relative_to(build)))
+        copy_binary(binary, bundle / "build" / name, bundle)
         needed |= libraries(binary)
     for name, path in needed.items():
         copy_binary(path, bundle / "lib" / name, bundle)

@@ -47,15 +47,13 @@ def test_only_libc_comes_from_this_machine_and_no_path_leads_to_the_doubles(bund
             assert path.startswith(str(bundle)) or re.match(r"lib(c|m|dl|pthread|rt)\.so", name)
 
 
-def test_it_brings_pytest_and_compiles_a_binding_that_is_missing(bundle, tmp_path):
+def test_it_brings_pytest_and_a_binding_for_any_later_python(bundle, tmp_path):
     venv.create(tmp_path)
-    (binding,) = bundle.glob("build/runtime/python/_reprieve*.so")
-    binding.unlink()
     probe = bundle / "tests/scenarios/python/test_probe.py"
     probe.write_text("def test_check():\n    import reprieve\n")
     result = call(bundle / "run", "--doubles", "python", probe, PYTHON=tmp_path / "bin/python")
     assert result.returncode == 0, result.stdout + result.stderr
-    assert binding.exists()
+    assert [path.name for path in bundle.glob("build/runtime/python/*.so")] == ["_reprieve.abi3.so"]
 
 
 def test_a_failure_is_named(bundle):
