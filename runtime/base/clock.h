@@ -42,6 +42,14 @@ static inline int64_t rp_awake_ms(rp_awake_clock *clock)
     return clock->ms += gap_ms < RP_SECOND_MS ? gap_ms : RP_SECOND_MS;
 }
 
+/* After a nap that was to end at `due_ms`: the deadline, later by any time spent suspended. */
+static inline int64_t rp_put_off(int64_t deadline_ms, int64_t due_ms)
+{
+    int64_t late_ms = rp_now_ms() - due_ms;
+    return late_ms > RP_SECOND_MS && deadline_ms < INT64_MAX - late_ms ? deadline_ms + late_ms
+                                                                       : deadline_ms;
+}
+
 static inline struct timespec rp_timespec(int64_t ms)
 {
     return (struct timespec){.tv_sec = ms / RP_SECOND_MS, .tv_nsec = ms % RP_SECOND_MS * 1000000};

@@ -68,9 +68,9 @@ static reprieve_status give_way_to_stop(fetch *job)
 
 static reprieve_status try_once(fetch *job)
 {
-    int64_t deadline_ms = job->timeout_ms ? rp_now_ms() + job->timeout_ms : INT64_MAX;
-    for (int64_t left_ms = job->timeout_ms ? job->timeout_ms : SLICE_MS; left_ms > 0;
-         left_ms = deadline_ms - rp_now_ms()) {
+    int64_t patience_ms = job->timeout_ms ? job->timeout_ms : INT64_MAX;
+    rp_awake_clock clock = {0};
+    for (int64_t left_ms; (left_ms = patience_ms - rp_awake_ms(&clock)) > 0;) {
         reprieve_status status = job->source(job->argument, job->attempt, MIN(left_ms, SLICE_MS));
         if (status != REPRIEVE_WAITING || (status = give_way_to_stop(job)) != REPRIEVE_WAITING)
             return status;

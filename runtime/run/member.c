@@ -14,12 +14,24 @@
 #define LONGEST_WAIT_MS (6 * RP_HOUR_MS)
 #define NO_STEP UINT64_MAX
 
+/* False at the deadline. */
+static bool wait_for_change(rp_member *member, int64_t *deadline_ms)
+{
+    int64_t now_ms = rp_now_ms();
+    if (now_ms >= *deadline_ms)
+        return false;
+    int64_t due_ms = MIN(*deadline_ms, now_ms + RP_SECOND_MS);
+    rp_wait_until(&member->changed, &member->lock, due_ms);
+    *deadline_ms = rp_put_off(*deadline_ms, due_ms);
+    return true;
+}
+
 /* False once the run is over. */
-static bool wait_for_coordinator(rp_member *member, int64_t deadline_ms)
+static bool wait_for_coordinator(rp_member *member, int64_t *deadline_ms)
 {
     if (rp_member_is_over(member))
         return false;
-    if (!rp_wait_until(&member->changed, &member->lock, deadline_ms))
+    if (!wait_for_change(member, deadline_ms))
         rp_member_break_off(member,
                             "rank 0 has not answered for hours; check its node and its disk");
     return true;
@@ -73,7 +85,7 @@ void rp_member_stop_was_voted(rp_member *member, uint32_t reasons, char text[RP_
     pthread_mutex_lock(&member->lock);
     member->orders.stop_ordered = true;
     while (reasons & RP_MISUSE && !member->orders.stop.kind &&
-           wait_for_coordinator(member, deadline_ms))
+           wait_for_coordinator(member, &deadline_ms))
         continue;
     memcpy(text, member->orders.stop.text, RP_ERROR_MAX);
     pthread_mutex_unlock(&member->lock);
@@ -113,7 +125,7 @@ rp_message rp_member_await(rp_member *member, rp_kind kind, rp_kind other, int64
     pthread_mutex_lock(&member->lock);
     rp_message *inbox = member->inbox;
     while (!inbox[kind].kind && !inbox[other].kind && !rp_member_is_over(member) &&
-           rp_wait_until(&member->changed, &member->lock, deadline_ms))
+           wait_for_change(member, &deadline_ms))
         continue;
     rp_kind found = inbox[kind].kind ? kind : inbox[other].kind ? other : RP_OVER;
     rp_message message = inbox[found];
@@ -127,7 +139,7 @@ rp_message rp_member_orders(rp_member *member, bool is_last)
 {
     int64_t deadline_ms = rp_now_ms() + LONGEST_WAIT_MS;
     pthread_mutex_lock(&member->lock);
-    while (rp_orders_must_wait(&member->orders) && wait_for_coordinator(member, deadline_ms))
+    while (rp_orders_must_wait(&member->orders) && wait_for_coordinator(member, &deadline_ms))
         continue;
     rp_message order = rp_member_is_over(member) ? member->inbox[RP_OVER]
                                                  : rp_orders_take(&member->orders, is_last);
@@ -144,7 +156,7 @@ void rp_member_offer_idle(rp_member *member)
     if (orders->stop.reasons && orders->stop.step > step) {
         orders->reported_step = step;
         orders->asked = rp_member_put(member, &(rp_message){.kind = RP_IDLE, .step = step});
-        while (orders->asked && wait_for_coordinator(member, deadline_ms))
+        while (orders->asked && wait_for_coordinator(member, &deadline_ms))
             continue;
     }
     pthread_mutex_unlock(&member->lock);
@@ -190,7 +202,7 @@ rp_message rp_member_await_saves(rp_member *member, uint32_t most)
     pthread_mutex_lock(&member->lock);
     if (member->saves_open > most)
         rp_member_put(member, &(rp_message){.kind = RP_WAITING});
-    while (member->saves_open > most && wait_for_coordinator(member, deadline_ms))
+    while (member->saves_open > most && wait_for_coordinator(member, &deadline_ms))
         continue;
     rp_message result = member->inbox[member->saves_open > most ? RP_OVER : RP_SAVED];
     pthread_mutex_unlock(&member->lock);
@@ -201,7 +213,7 @@ void rp_member_linger_for_saves(rp_member *member, int64_t deadline_ms)
 {
     pthread_mutex_lock(&member->lock);
     while (member->saves_open && !rp_member_is_over(member) &&
-           rp_wait_until(&member->changed, &member->lock, deadline_ms))
+           wait_for_change(member, &deadline_ms))
         continue;
     pthread_mutex_unlock(&member->lock);
 }
@@ -242,8 +254,7 @@ void rp_member_tell_warden_end(rp_member *member, rp_outcome outcome, uint32_t r
 void rp_member_await_release(rp_member *member, int64_t deadline_ms)
 {
     pthread_mutex_lock(&member->lock);
-    while (!member->released && member->warden >= 0 &&
-           rp_wait_until(&member->changed, &member->lock, deadline_ms))
+    while (!member->released && member->warden >= 0 && wait_for_change(member, &deadline_ms))
         continue;
     pthread_mutex_unlock(&member->lock);
 }

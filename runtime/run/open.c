@@ -69,9 +69,8 @@ static reprieve_status connect_to_coordinator(reprieve_run *run)
 
 static reprieve_status await_welcome(reprieve_run *run, rp_message *welcome)
 {
-    int64_t deadline_ms =
-        rp_now_ms() + 2 * rp_join_patience_ms(&run->launch.settings) + RP_MINUTE_MS;
-    while (rp_now_ms() < deadline_ms) {
+    int64_t patience_ms = 2 * rp_join_patience_ms(&run->launch.settings) + RP_MINUTE_MS;
+    for (rp_awake_clock clock = {0}; rp_awake_ms(&clock) < patience_ms;) {
         *welcome =
             rp_member_await(&run->member, RP_WELCOME, RP_WELCOME, rp_now_ms() + KNOCK_POLL_MS);
         if (welcome->kind == RP_WELCOME)

@@ -145,7 +145,9 @@ reprieve_status rp_rendezvous_join(const rp_launch *launch, const rp_message *jo
         }
         if (give_up())
             return REPRIEVE_STOPPED;
+        int64_t due_ms = rp_now_ms() + pause_ms;
         usleep(pause_ms * 1000);
+        deadline_ms = rp_put_off(deadline_ms, due_ms);
         pause_ms = MIN(pause_ms * 3 / 2, RETRY_MAX_MS);
     }
     rp_quantity patience = rp_show_duration(patience_ms);

@@ -14,3 +14,8 @@ samples = declare_dependency(
   compile_args: '-DSAMPLES="@0@"'.format(meson.project_source_root() / 'tests/samples'),
 )
 unit_suites += {'frozen': {'sources': files('frozen.c', 'ranks.c'), 'dependencies': [runtime, samples]}}
+
+own_clock = declare_dependency(
+  link_args: '-Wl,--wrap=clock_gettime,--wrap=rp_wait_until,--wrap=usleep',
+)
+unit_suites += {'suspension': {'sources': files('suspension.c'), 'dependencies': [runtime, own_clock]}}
