@@ -15,6 +15,17 @@ rp_quantity rp_show_size(uint64_t bytes);
 rp_progress rp_progress_line(const char *verb);
 void rp_clear_progress(void);
 
+/* These give NULL and 0 for a key that is missing, or has another type. */
+static inline const char *rp_text_of(const json_t *facts, const char *key)
+{
+    return json_string_value(json_object_get(facts, key));
+}
+
+static inline long long rp_number_of(const json_t *facts, const char *key)
+{
+    return json_integer_value(json_object_get(facts, key));
+}
+
 /* Takes over `value`. */
 void rp_print_json(json_t *value);
 

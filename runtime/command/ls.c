@@ -12,30 +12,21 @@ static const rp_syntax syntax = {
     "j", "DIRECTORY",
     "Lists the checkpoints in DIRECTORY, newest first. It reads only their manifests."};
 
-static const char *text_of(const json_t *facts, const char *key)
-{
-    return json_string_value(json_object_get(facts, key));
-}
-
-static json_int_t number_of(const json_t *facts, const char *key)
-{
-    return json_integer_value(json_object_get(facts, key));
-}
-
 static void print_row(const json_t *facts, bool resumes)
 {
-    time_t time = number_of(facts, "time_ms") / RP_SECOND_MS;
+    time_t time = rp_number_of(facts, "time_ms") / RP_SECOND_MS;
     struct tm local;
     char saved[32] = "?";
     if (localtime_r(&time, &local))
         strftime(saved, sizeof saved, "%F %T", &local);
     char ranks[24];
-    snprintf(ranks, sizeof ranks, "%lld", (long long)number_of(facts, "world_size"));
-    printf(ROW, text_of(facts, "name"), saved, ranks, rp_show_size(number_of(facts, "size")).text);
+    snprintf(ranks, sizeof ranks, "%lld", rp_number_of(facts, "world_size"));
+    printf(ROW, rp_text_of(facts, "name"), saved, ranks,
+           rp_show_size(rp_number_of(facts, "size")).text);
 
     /* Quoted as JSON, so that no tag can break the table or steer the terminal. */
-    const char *reasons = text_of(facts, "reasons");
-    if (text_of(facts, "tag")) {
+    const char *reasons = rp_text_of(facts, "reasons");
+    if (rp_text_of(facts, "tag")) {
         fputs("tag ", stdout);
         json_dumpf(json_object_get(facts, "tag"), stdout, JSON_ENCODE_ANY);
     } else {
@@ -50,12 +41,12 @@ static void print_table(const json_t *list)
     bool passed = false;
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *facts = json_array_get(list, i);
-        if (text_of(facts, "damage")) {
-            printf("%-18s damaged: %s\n", text_of(facts, "name"), text_of(facts, "damage"));
+        if (rp_text_of(facts, "damage")) {
+            printf("%-18s damaged: %s\n", rp_text_of(facts, "name"), rp_text_of(facts, "damage"));
             continue;
         }
-        print_row(facts, !passed && !text_of(facts, "tag"));
-        passed |= !text_of(facts, "tag");
+        print_row(facts, !passed && !rp_text_of(facts, "tag"));
+        passed |= !rp_text_of(facts, "tag");
     }
 }
 

@@ -16,24 +16,14 @@ static const rp_syntax syntax = {
     "j", "DIRECTORY",
     "Shows how the run in DIRECTORY is doing, as of a few seconds ago. It only reads files."};
 
-static const char *text_of(const json_t *facts, const char *key)
-{
-    return json_string_value(json_object_get(facts, key));
-}
-
-static long long number_of(const json_t *facts, const char *key)
-{
-    return json_integer_value(json_object_get(facts, key));
-}
-
 static void print_text(const json_t *facts, const char *key)
 {
-    rp_print_text(stdout, text_of(facts, key) ? text_of(facts, key) : "?");
+    rp_print_text(stdout, rp_text_of(facts, key) ? rp_text_of(facts, key) : "?");
 }
 
 static rp_quantity age_of(const json_t *facts)
 {
-    int64_t age_ms = rp_wall_ms() - number_of(facts, "time_ms");
+    int64_t age_ms = rp_wall_ms() - rp_number_of(facts, "time_ms");
     return age_ms < RP_SECOND_MS ? (rp_quantity){"under 1s"}
                                  : rp_show_duration(age_ms / RP_SECOND_MS * RP_SECOND_MS);
 }
@@ -42,13 +32,14 @@ static void print_state(const json_t *status)
 {
     printf(LABEL, "state");
     print_text(status, "state");
-    long long ranks = number_of(status, "ranks");
-    if (number_of(status, "joined") < ranks)
-        printf(", %lld of %lld ranks", number_of(status, "joined"), ranks);
+    long long ranks = rp_number_of(status, "ranks");
+    if (rp_number_of(status, "joined") < ranks)
+        printf(", %lld of %lld ranks", rp_number_of(status, "joined"), ranks);
     else if (ranks)
         printf(", %lld rank%s", ranks, ranks == 1 ? "" : "s");
     if (json_object_get(status, "job"))
-        printf(", job %lld, restart %lld", number_of(status, "job"), number_of(status, "restarts"));
+        printf(", job %lld, restart %lld", rp_number_of(status, "job"),
+               rp_number_of(status, "restarts"));
     if (json_object_get(status, "time_ms"))
         printf(" (reported %s ago)", age_of(status).text);
     putchar('\n');
@@ -58,9 +49,9 @@ static void print_progress(const json_t *status)
 {
     if (!json_object_get(status, "step"))
         return;
-    printf(LABEL "%lld", "step", number_of(status, "step"));
+    printf(LABEL "%lld", "step", rp_number_of(status, "step"));
     if (json_object_get(status, "total_steps"))
-        printf(" of %lld", number_of(status, "total_steps"));
+        printf(" of %lld", rp_number_of(status, "total_steps"));
     putchar('\n');
     double speed = json_real_value(json_object_get(status, "steps_per_second"));
     if (speed >= 1)
@@ -69,19 +60,19 @@ static void print_progress(const json_t *status)
         printf(LABEL "%s a step\n", "speed", rp_show_duration((int64_t)(1000 / speed)).text);
     if (json_object_get(status, "finish_in_ms"))
         printf(LABEL "%s at this speed\n", "to finish",
-               rp_show_duration(number_of(status, "finish_in_ms")).text);
+               rp_show_duration(rp_number_of(status, "finish_in_ms")).text);
     if (json_object_get(status, "time_left_ms"))
         printf(LABEL "%s; it stops to save in %s\n", "time left",
-               rp_show_duration(number_of(status, "time_left_ms")).text,
-               rp_show_duration(number_of(status, "stop_in_ms")).text);
+               rp_show_duration(rp_number_of(status, "time_left_ms")).text,
+               rp_show_duration(rp_number_of(status, "stop_in_ms")).text);
 }
 
 static void print_saves(const json_t *status)
 {
     const json_t *commit = json_object_get(status, "last_commit");
     if (json_is_object(commit))
-        printf(LABEL "%s, %s, %s ago%s\n", "last commit", text_of(commit, "name"),
-               rp_show_size(number_of(commit, "size")).text, age_of(commit).text,
+        printf(LABEL "%s, %s, %s ago%s\n", "last commit", rp_text_of(commit, "name"),
+               rp_show_size(rp_number_of(commit, "size")).text, age_of(commit).text,
                json_is_true(json_object_get(commit, "finished")) ? "; the program has finished"
                                                                  : "");
     else
@@ -89,10 +80,10 @@ static void print_saves(const json_t *status)
     if (json_is_true(json_object_get(status, "saving")))
         printf(LABEL "under way\n", "next save");
     else if (json_object_get(status, "next_save_step"))
-        printf(LABEL "at step %lld\n", "next save", number_of(status, "next_save_step"));
+        printf(LABEL "at step %lld\n", "next save", rp_number_of(status, "next_save_step"));
     else if (json_object_get(status, "next_save_in_ms"))
         printf(LABEL "in %s\n", "next save",
-               rp_show_duration(number_of(status, "next_save_in_ms")).text);
+               rp_show_duration(rp_number_of(status, "next_save_in_ms")).text);
     else if (json_object_get(status, "saving"))
         printf(LABEL "none planned\n", "next save");
 }
@@ -101,11 +92,11 @@ static void print_slowest(const json_t *ranks)
 {
     for (size_t i = 0; i < json_array_size(ranks); i++) {
         const json_t *rank = json_array_get(ranks, i);
-        printf(LABEL "rank %lld on ", i ? "" : "slowest", number_of(rank, "rank"));
+        printf(LABEL "rank %lld on ", i ? "" : "slowest", rp_number_of(rank, "rank"));
         print_text(rank, "node");
-        printf(": step %lld", number_of(rank, "step"));
-        if (number_of(rank, "at_step_ms") >= 2 * RP_SECOND_MS)
-            printf(" for %s", rp_show_duration(number_of(rank, "at_step_ms")).text);
+        printf(": step %lld", rp_number_of(rank, "step"));
+        if (rp_number_of(rank, "at_step_ms") >= 2 * RP_SECOND_MS)
+            printf(" for %s", rp_show_duration(rp_number_of(rank, "at_step_ms")).text);
         fputs(", ", stdout);
         print_text(rank, "doing");
         putchar('\n');
@@ -118,11 +109,11 @@ static void print_leases(const json_t *semaphores)
         const json_t *semaphore = json_array_get(semaphores, i);
         printf(LABEL, i ? "" : "leases");
         print_text(semaphore, "name");
-        printf(": %lld of %lld held, %lld waiting", number_of(semaphore, "held"),
-               number_of(semaphore, "limit"), number_of(semaphore, "waiters"));
+        printf(": %lld of %lld held, %lld waiting", rp_number_of(semaphore, "held"),
+               rp_number_of(semaphore, "limit"), rp_number_of(semaphore, "waiters"));
         const json_t *first = json_array_get(json_object_get(semaphore, "holders"), 0);
         if (first) {
-            printf("; for %s by ", rp_show_duration(number_of(first, "held_ms")).text);
+            printf("; for %s by ", rp_show_duration(rp_number_of(first, "held_ms")).text);
             print_text(first, "holder");
         }
         putchar('\n');
@@ -133,11 +124,11 @@ static void print_leases(const json_t *semaphores)
 static void catch_up(json_t *status, const json_t *commit)
 {
     json_t *step = json_object_get(status, "step");
-    if (number_of(commit, "step") > json_integer_value(step))
-        json_integer_set(step, number_of(commit, "step"));
-    if (number_of(status, "next_save_step") <= number_of(commit, "step"))
+    if (rp_number_of(commit, "step") > json_integer_value(step))
+        json_integer_set(step, rp_number_of(commit, "step"));
+    if (rp_number_of(status, "next_save_step") <= rp_number_of(commit, "step"))
         json_object_del(status, "next_save_step");
-    if (number_of(commit, "time_ms") <= number_of(status, "time_ms"))
+    if (rp_number_of(commit, "time_ms") <= rp_number_of(status, "time_ms"))
         return;
     json_object_del(status, "saving");
     json_object_del(status, "next_save_in_ms");
@@ -151,7 +142,7 @@ static reprieve_status add_last_commit(const char *directory, json_t *status)
     json_t *last = json_null();
     for (size_t i = json_array_size(list); i-- > 0;) {
         json_t *commit = json_array_get(list, i);
-        if (!text_of(commit, "damage") && !text_of(commit, "tag"))
+        if (!rp_text_of(commit, "damage") && !rp_text_of(commit, "tag"))
             last = commit;
     }
     json_object_set(status, "last_commit", last);

@@ -9,11 +9,13 @@
 #include "settings/quantity.h"
 
 #define TICK_MS 250
-#define JOIN_PATIENCE_MS (10 * RP_MINUTE_MS)
+/* One rank may prepare the data before it opens the run. */
+#define JOIN_PATIENCE_MS (30 * RP_MINUTE_MS)
 #define HOOK_PATIENCE_MS RP_MINUTE_MS
 #define LEASES_IDLE_MS (30 * RP_MINUTE_MS)
 #define ANNOUNCE_WAIT_MS (30 * RP_SECOND_MS)
 #define RANKS_NAMED_MAX 8
+#define NAMES_MAX 128
 
 void rp_tell(rp_coordinator *coordinator, uint32_t rank, const rp_message *message)
 {
@@ -142,21 +144,35 @@ static void on_join(rp_coordinator *coordinator, uint32_t rank, const rp_message
         welcome_all(coordinator);
 }
 
-static void give_up_joining(rp_coordinator *coordinator)
+/* As in "ranks 1, 2 of 4". */
+static void name_missing(const rp_coordinator *coordinator, char names[NAMES_MAX])
 {
-    char names[128] = "";
+    uint32_t ranks = coordinator->setup.ranks;
     uint32_t missing = 0;
-    for (uint32_t rank = 0; rank < coordinator->setup.ranks; rank++)
+    rp_format(names, NAMES_MAX, "rank%s ", ranks - coordinator->joined > 1 ? "s" : "");
+    for (uint32_t rank = 0; rank < ranks; rank++)
         if (coordinator->ranks[rank].presence == RP_EXPECTED && ++missing <= RANKS_NAMED_MAX)
-            RP_APPEND(names, "%s%u", missing > 1 ? ", " : "", rank);
+            rp_append(names, NAMES_MAX, "%s%u", missing > 1 ? ", " : "", rank);
     if (missing > RANKS_NAMED_MAX)
-        RP_APPEND(names, " and %u more", missing - RANKS_NAMED_MAX);
-    rp_coordinator_fail(coordinator, REPRIEVE_ERR_PEER,
-                        "rank%s %s of %u did not open the run within %s; every rank must open the "
-                        "same directory, on a file system that all nodes share (the hang setting "
-                        "allows longer)",
-                        missing > 1 ? "s" : "", names, coordinator->setup.ranks,
-                        rp_show_duration(rp_join_patience_ms(&coordinator->setup.settings)).text);
+        rp_append(names, NAMES_MAX, " and %u more", missing - RANKS_NAMED_MAX);
+    rp_append(names, NAMES_MAX, " of %u", ranks);
+}
+
+static void await_missing(rp_coordinator *coordinator)
+{
+    int64_t patience_ms = rp_join_patience_ms(&coordinator->setup.settings);
+    char names[NAMES_MAX];
+    if (coordinator->now_ms >= patience_ms) {
+        name_missing(coordinator, names);
+        rp_coordinator_fail(coordinator, REPRIEVE_ERR_PEER,
+                            "%s did not open the run within %s; " RP_JOIN_ADVICE
+                            " (the hang setting allows longer)",
+                            names, rp_show_duration(patience_ms).text);
+    } else if (coordinator->now_ms >= RP_JOIN_WARNING_MS && !coordinator->has_named_missing) {
+        coordinator->has_named_missing = true;
+        name_missing(coordinator, names);
+        rp_announce(coordinator, "warning", 0, 0, "still waiting for %s; " RP_JOIN_ADVICE, names);
+    }
 }
 
 static void report_all_halted(rp_coordinator *coordinator)
@@ -360,9 +376,8 @@ int64_t rp_join_patience_ms(const rp_settings *settings)
 int64_t rp_coordinator_tick(rp_coordinator *coordinator, int64_t now_ms)
 {
     coordinator->now_ms = now_ms;
-    if (coordinator->stage == RP_JOINING &&
-        now_ms >= rp_join_patience_ms(&coordinator->setup.settings))
-        give_up_joining(coordinator);
+    if (coordinator->stage == RP_JOINING)
+        await_missing(coordinator);
     rp_watch_tick(coordinator);
     end_if_due(coordinator);
     if (coordinator->stage != RP_TRAINING)

@@ -4,6 +4,7 @@
 #ifndef RP_COORDINATOR_H
 #define RP_COORDINATOR_H
 
+#include "base/clock.h"
 #include "link/message.h"
 #include "settings/settings.h"
 #include "store/catalog.h"
@@ -61,6 +62,10 @@ void rp_coordinator_fail(rp_coordinator *coordinator, reprieve_status status, co
 
 /* For `reprieve status`. NULL if memory is short. */
 json_t *rp_coordinator_describe(const rp_coordinator *coordinator);
+
+#define RP_JOIN_WARNING_MS RP_MINUTE_MS
+#define RP_JOIN_ADVICE \
+    "every rank must open the same directory, on a file system that all nodes share"
 
 /* How long ranks wait for each other to open the run. */
 int64_t rp_join_patience_ms(const rp_settings *settings);

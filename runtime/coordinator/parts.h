@@ -49,6 +49,7 @@ struct rp_coordinator {
     } stage;
     int64_t now_ms;
     uint32_t joined;
+    bool has_named_missing;
     uint32_t left;
     uint32_t answers_owed;
 

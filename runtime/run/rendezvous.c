@@ -9,6 +9,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "coordinator/coordinator.h"
 #include "journal/journal.h"
@@ -133,6 +134,7 @@ reprieve_status rp_rendezvous_join(const rp_launch *launch, const rp_message *jo
 {
     int64_t patience_ms = rp_join_patience_ms(&launch->settings);
     bool tried = false;
+    bool owes_warning = launch->rank == 1;
     int64_t pause_ms = RETRY_MIN_MS;
     for (int64_t deadline_ms = rp_now_ms() + patience_ms; rp_now_ms() < deadline_ms;) {
         *epoch = rp_epoch_newest(launch->directory);
@@ -145,6 +147,10 @@ reprieve_status rp_rendezvous_join(const rp_launch *launch, const rp_message *jo
         }
         if (give_up())
             return REPRIEVE_STOPPED;
+        if (owes_warning && deadline_ms - rp_now_ms() < patience_ms - RP_JOIN_WARNING_MS) {
+            owes_warning = false;
+            rp_log("still waiting for rank 0 of %u; " RP_JOIN_ADVICE, launch->ranks);
+        }
         int64_t due_ms = rp_now_ms() + pause_ms;
         usleep(pause_ms * 1000);
         deadline_ms = rp_put_off(deadline_ms, due_ms);
@@ -157,7 +163,7 @@ reprieve_status rp_rendezvous_join(const rp_launch *launch, const rp_message *jo
                        "interface to a network that all nodes share",
                        launch->rank, patience.text);
     return rp_fail(REPRIEVE_ERR_PEER,
-                   "rank 0 of %u did not open the run within %s; every rank must open the same "
-                   "directory, on a file system that all nodes share (this is \"%s\")",
+                   "rank 0 of %u did not open the run within %s; " RP_JOIN_ADVICE
+                   " (this is \"%s\")",
                    launch->ranks, patience.text, launch->directory);
 }

@@ -1,6 +1,7 @@
 """Networks that a test can break: two namespaces with a wire between them, and a relay."""
 
 import contextlib
+import json
 import os
 import selectors
 import socket
@@ -11,6 +12,24 @@ import threading
 from harness import PATIENCE, wait_for
 
 NOBODY = "02:00:00:00:00:99"
+
+
+def own_node(rank):
+    return {"SLURMD_NODENAME": f"node{rank}", "REPRIEVE_INTERFACE": "lo"}
+
+
+def address_file(training):
+    pattern = ".reprieve/*/address-" + "?" * 16
+    return wait_for(lambda: next(training.directory.glob(pattern), None), "the address")
+
+
+def await_port(training):
+    return wait_for(lambda: json.loads(address_file(training).read_text())["port"], "the port")
+
+
+def knock(address):
+    """As a rank on another node does, so that rank 0 listens on the network."""
+    address.with_name(address.name.replace("address", "knock")).write_text("true")
 
 
 class TwoNodes:

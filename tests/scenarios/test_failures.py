@@ -7,8 +7,7 @@ import subprocess
 
 import pytest
 from harness import BUILD, PATIENCE, STOPPED, status, wait_for
-from network import Relay, TwoNodes
-from test_link import address_file, await_port, own_node
+from network import Relay, TwoNodes, address_file, await_port, knock, own_node
 
 HANG = ("--set", "hang=4s")
 OFTEN = ("--set", "every=20steps")
@@ -174,7 +173,7 @@ def relayed(training):
     """Two ranks that save at every step, with the second one's link through a relay."""
     launch = training.start("--set", "every=1steps", ranks=2, only=[0], env=own_node)
     path = address_file(training)
-    path.with_name(path.name.replace("address", "knock")).write_text("true")
+    knock(path)
     relay = Relay(await_port(training))
     path.write_text(json.dumps(json.loads(path.read_text()) | {"port": relay.port}))
     training.start(ranks=2, only=[1], env=own_node, into=launch)

@@ -10,22 +10,10 @@ import threading
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, STOPPED, wait_for
+from harness import PATIENCE, STOPPED
+from network import address_file, await_port, knock, own_node
 
 pytestmark = pytest.mark.sanitized
-
-
-def own_node(rank):
-    return {"SLURMD_NODENAME": f"node{rank}", "REPRIEVE_INTERFACE": "lo"}
-
-
-def address_file(training):
-    pattern = ".reprieve/*/address-" + "?" * 16
-    return wait_for(lambda: next(training.directory.glob(pattern), None), "the address")
-
-
-def await_port(training):
-    return wait_for(lambda: json.loads(address_file(training).read_text())["port"], "the port")
 
 
 def network_sockets(pid):
@@ -119,7 +107,7 @@ def test_a_rank_with_the_wrong_key_is_not_let_in(training, waiting):
 def test_a_recorded_join_cannot_be_replayed(training):
     launch = training.start(ranks=3, only=[0], env=own_node)
     path = address_file(training)
-    path.with_name(path.name.replace("address", "knock")).write_text("true")
+    knock(path)
     port = await_port(training)
     genuine = path.read_text()
 

@@ -168,11 +168,13 @@ START_TEST(only_the_missing_rank_is_named)
 {
     create("every=off");
     say(0, RP_JOIN, .count = RANKS);
-    at(10 * RP_MINUTE_MS - 1);
+    at(30 * RP_MINUTE_MS - 1);
     expect("");
-    at(10 * RP_MINUTE_MS);
+    ck_assert_int_eq(warnings, 1);
+    assert_contains(last_warning.text, "still waiting for rank 1 of 2; ");
+    at(30 * RP_MINUTE_MS);
     expect("over!>0");
-    assert_contains(last_sent.text, "rank 1 of 2 did not open the run within 10m");
+    assert_contains(last_sent.text, "rank 1 of 2 did not open the run within 30m");
 }
 END_TEST
 

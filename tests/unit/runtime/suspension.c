@@ -67,7 +67,7 @@ START_TEST(for_rank_0_to_open_the_run)
     ck_assert_int_eq(rp_rendezvous_join(&launch, &(rp_message){0}, never, &channel, &(rp_route){0},
                                         &(uint64_t){0}),
                      REPRIEVE_ERR_PEER);
-    assert_waited(10 * RP_MINUTE_MS);
+    assert_waited(30 * RP_MINUTE_MS);
 }
 
 START_TEST(for_a_message)
