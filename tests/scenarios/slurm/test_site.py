@@ -124,7 +124,8 @@ def test_a_warden_that_lacks_a_library_fails_only_jobs_with_the_flag(start_clust
 def test_the_last_and_nearest_flag_wins(start_cluster, site, sbatch, srun, parents):
     script = f"{PARENT}; srun {srun} /bin/sh -c '/bin/{PARENT}'"
     job = run_to_end(start_cluster(plugin=site), script, *sbatch)
-    assert job.output.split() == parents
+    # Whether a warden's advice on the output file comes before so short a task ends is a race.
+    assert [line for line in job.output.splitlines() if "will overwrite" not in line] == parents
 
 
 def test_salloc_hands_the_flag_to_its_steps(cluster):
