@@ -36,7 +36,7 @@ def test_a_live_run_shows_its_progress_its_saves_and_who_is_behind(training):
 
 def test_a_commit_that_is_newer_than_the_report_is_not_contradicted(training):
     launch = training.start("--set", "every=10steps")
-    reported = wait_for(lambda: status(training).get("next_save_step"), "the status")
+    reported = wait_for(lambda: status(training).get("step"), "the status")
     wait_for(lambda: training.journal("save")[reported // 10 :], "a later save")
     launch.signal(0, signal.SIGSTOP)
     now = status(training)
