@@ -19,6 +19,7 @@ LESSEES = {
 }
 FOREVER = -1
 LONG_MS = 10 * PATIENCE * 1000  # a lease timeout that no test outlasts
+SHORT_MS = 4500  # one that a test waits out; a holder that is held up for 3 s still meets it
 
 
 def state_of(pid):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import COMMAND, reprieve, wait_for
-from leasing import freeze, state_of, thaw
+from leasing import SHORT_MS, freeze, state_of, thaw
 
 pytestmark = pytest.mark.sanitized
 in_redis = pytest.mark.parametrize("backend", ["redis"])
@@ -58,7 +58,8 @@ def test_signals_reach_the_command_or_end_the_wait(stage):
 
 
 def test_a_lost_lease_ends_the_command_and_all_below_it(stage):
-    command = lease(stage, "--lease-timeout=2", script='sleep 600 & echo "[$!, $PPID]"; wait')
+    script = 'sleep 600 & echo "[$!, $PPID]"; wait'
+    command = lease(stage, f"--lease-timeout={SHORT_MS}ms", script=script)
     sleeper, supervisor = command.answer()
     freeze(supervisor)
     stage.client().take()

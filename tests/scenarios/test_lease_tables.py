@@ -4,7 +4,7 @@ import socket
 
 import pytest
 from harness import reprieve, wait_for
-from leasing import FOREVER, LONG_MS, freeze, on_all, read_turns, thaw
+from leasing import FOREVER, LONG_MS, SHORT_MS, freeze, on_all, read_turns, thaw
 
 pytestmark = pytest.mark.sanitized
 in_run = pytest.mark.parametrize("backend", ["run"])
@@ -67,12 +67,12 @@ def test_rank_0_waits_for_nobody_if_it_keeps_no_semaphore(stage, tmp_path):
 @in_run
 @pytest.mark.parametrize("with_holder", [False, True], ids=["slow-rank-0", "suspended-job"])
 def test_time_in_which_rank_0_stood_still_expires_nothing(stage, with_holder):
-    holder, other = stage.client(timeout_ms=1500), stage.client()
+    holder, other = stage.client(timeout_ms=SHORT_MS), stage.client()
     holder.take()
     frozen = [stage.host.pid] + [holder.pid] * with_holder
     for pid in frozen:
         freeze(pid)
-    other.ok("busy", 2000)
+    other.ok("busy", SHORT_MS + 500)
     for pid in reversed(frozen):
         thaw(pid)
     assert other("acquire", 0) == "none"

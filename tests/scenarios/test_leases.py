@@ -4,11 +4,11 @@ import time
 
 import pytest
 from harness import COMMAND, reprieve, wait_for
-from leasing import LONG_MS, freeze, on_all, read_turns, thaw
+from leasing import LONG_MS, SHORT_MS, freeze, on_all, read_turns, thaw
 
 pytestmark = [pytest.mark.both_trainers, pytest.mark.sanitized]
 
-SHORT_MS = 1500
+BRIEF_MS = 1500  # where an early expiry changes nothing
 
 
 def test_up_to_the_limit_and_no_further(stage):
@@ -90,7 +90,7 @@ def test_a_frozen_holder_expires_and_is_told_and_counts_again(stage):
 
 
 def test_a_grant_that_expired_unread_is_not_used(stage):
-    holder, sleeper = stage.client(), stage.client(timeout_ms=SHORT_MS)
+    holder, sleeper = stage.client(), stage.client(timeout_ms=BRIEF_MS)
     holder.take()
     sleeper.queue(holder)
     freeze(sleeper.pid)
@@ -129,7 +129,7 @@ def test_a_lost_answer_is_asked_for_again_and_counts_once(stage):
 
 
 def test_a_release_that_cannot_get_through_is_false(stage):
-    holder, other = stage.client(timeout_ms=SHORT_MS), stage.client()
+    holder, other = stage.client(timeout_ms=BRIEF_MS), stage.client()
     holder.take()
     freeze(stage.server_pid)
     holder("deafen")

@@ -1,5 +1,6 @@
 """The callbacks for Lightning and Trainer under DDP, with SIGTERM sent to one rank."""
 
+import contextlib
 import multiprocessing
 import os
 import socket
@@ -11,10 +12,21 @@ import reprieve
 import transformers_job
 from harness import PATIENCE, ROOT, STOPPED, Launch, clean_environment, wait_for
 
+reservations = contextlib.ExitStack()
+
+
+@pytest.fixture(autouse=True)
+def free_the_ports():
+    with reservations:
+        yield
+
 
 def environment():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
+    # While this is bound, the port is given to nobody else, and rank 0's store may share it.
+    reservation = reservations.enter_context(socket.socket())
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    port = reservation.getsockname()[1]
     return clean_environment(MASTER_ADDR="127.0.0.1", MASTER_PORT=port, GLOO_SOCKET_IFNAME="lo")
 
 

@@ -8,7 +8,8 @@
 #include "kernel.h"
 #include "world.h"
 
-#define HANG "hang=2s"
+/* Only rank 0 has it: rank 1 would give up on an open that waits that long for the disk. */
+#define HANG (rank ? NULL : "hang=2s")
 #define HANG_MS 2000
 
 /* Leaves one commit, at step 1. */
@@ -80,9 +81,10 @@ START_TEST(a_stalled_peer_is_given_up_by_the_deadline)
 }
 END_TEST
 
+/* Rank 0's setting says how long its silence is borne, which must not run out first. */
 static void freeze_rank_0(int kind)
 {
-    start_with_commit(kind, HANG);
+    start_with_commit(kind, rank ? "hang=5s" : NULL);
     if (rank == 0) {
         raise(SIGSTOP);
         return;
