@@ -17,7 +17,10 @@ pytestmark = pytest.mark.sanitized
 
 
 def network_sockets(pid):
-    links = {os.readlink(path) for path in Path(f"/proc/{pid}/fd").iterdir() if path.exists()}
+    links = set()
+    for path in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # closed since it was listed
+            links.add(os.readlink(path))
     rows = [
         line.split()
         for table in Path("/proc/net").glob("tcp*")

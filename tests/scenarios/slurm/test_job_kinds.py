@@ -68,6 +68,7 @@ def test_a_job_that_may_not_requeue_is_told_so_at_the_start(start_cluster, train
 def test_a_site_that_lets_no_cause_requeue_says_so_at_the_start(start_cluster, training):
     cluster = start_cluster(plugin="limit.requeue_on=none")
     job = cluster.submit(f"srun {training.line()}", "--reprieve")
+    job.await_output("nothing will requeue")
     training.await_run()
     job.signal("USR1")
     assert job.end() == ("FAILED", 0)

@@ -46,6 +46,7 @@ def test_cancel_mode_with_no_grace_saves_and_says_how_to_go_on(cluster, training
     training.await_run()
     cluster.preempt()
     assert job.end() == ("PREEMPTED", 0)
+    job.await_output("will not be requeued")  # srun outlives the script, and may write late
     assert job.output.count("will not be requeued") == 1
     assert "by preemption in CANCEL mode or scancel; start it again" in job.output
     training.assert_saved()
@@ -99,6 +100,7 @@ def test_the_users_names_and_variables_do_not_mislead_the_warden(cluster, traini
 
 def assert_stays_cancelled(job, training):
     assert job.end() == ("CANCELLED", 0)
+    job.await_output("will not be requeued")  # srun outlives the script, and may write late
     assert job.output.count("will not be requeued") == 1
     training.assert_saved()
     assert (job.state, job.restarts) == ("CANCELLED", 0)

@@ -5,7 +5,7 @@ REPRIEVE_LONG_EXAMPLES=1 gives ten preemptions of distilgpt2, which is downloade
 
 import filecmp
 import os
-import socket
+import re
 import sys
 from pathlib import Path
 
@@ -31,9 +31,10 @@ os.execv(sys.executable, [sys.executable, *sys.argv[1:], "--steps=" + steps.read
 """
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+def spare_port(cluster, index):
+    """From the top of the cluster's own block of 64, which the kernel hands to no one else."""
+    conf = (cluster.state / "slurm.conf").read_text()
+    return int(re.search(r"^SlurmctldPort=(\d+)", conf, re.M)[1]) + 63 - index
 
 
 class Example(Training):
@@ -54,7 +55,7 @@ class Example(Training):
             "CUDA_VISIBLE_DEVICES": "",
             "GLOO_SOCKET_IFNAME": "lo",
             "MASTER_ADDR": "127.0.0.1",
-            "MASTER_PORT": str(free_port()),
+            "MASTER_PORT": str(spare_port(cluster, ["broken", "unbroken"].index(name))),
         }
         script = (EXAMPLES / f"{launcher}.sbatch").read_text()
         arguments = f"set -- gate.py {EXAMPLES / program} {text} {self.folder} {' '.join(OPTIONS)}"

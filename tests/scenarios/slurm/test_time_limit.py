@@ -63,7 +63,7 @@ def test_a_cut_too_sudden_to_be_seen_still_saves(cluster, training):
     training.await_run()
     job.update("EndTime=now+1")
     assert job.end() == ("TIMEOUT", 0)
-    assert "will not be requeued: Slurm ended it at a time limit" in job.output
+    job.await_output("will not be requeued: Slurm ended it at a time limit")
     training.assert_saved()
 
 
@@ -83,7 +83,10 @@ def test_work_that_outlasts_the_lead_does_not_cost_the_requeue(cluster, training
         "restore": training.line(FAULT_HOLD_READ_WHILE=gate),
     }[slow]
     job = cluster.submit(f"srun {line}", "--time=60", "--reprieve-lead=20s")
-    training.await_events("opened", 2)
+    if slow == "restore":
+        training.await_held(gate)
+    else:
+        training.await_events("held" if slow == "step" else "step", step=5)
     job.end_in(25)
     job.await_restarts(1)
     job.await_output("the run has not stopped yet")
@@ -107,8 +110,10 @@ def test_the_limit_requeues_a_script_that_is_past_its_run(cluster, training):
 
 @pytest.mark.parametrize("launcher", ["srun", ""], ids=["step", "script"])
 def test_a_script_too_long_for_its_limit_does_not_loop_on_a_finished_run(
-    cluster, training, launcher
+    start_cluster, training, launcher
 ):
+    # So short a limit leaves the warden two seconds to act in, which are not the point here.
+    cluster = start_cluster("OverTimeLimit=10")
     # The second run of the job trains further, so only the third has nothing new to show.
     script = f"""
         steps=3

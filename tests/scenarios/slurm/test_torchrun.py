@@ -37,8 +37,9 @@ def test_a_save_outlasts_torchrun(cluster, training):
     assert b"TORCH_ELASTIC_SHUTDOWN_TIMEOUT=600\0" in Path(f"/proc/{pid}/environ").read_bytes()
     job.signal("USR1")
     training.await_held(gate)
+    warden = warden_of(pid)
     os.kill(parent_of(pid), signal.SIGKILL)
-    until(lambda: parent_of(pid) == warden_of(pid), "torchrun's death")
+    until(lambda: parent_of(pid) == warden, "torchrun's death")
     gate.unlink()
     training.assert_completes(job)
 

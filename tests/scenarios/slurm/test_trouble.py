@@ -42,8 +42,10 @@ def test_a_requeue_that_cannot_be_made_is_logged_with_its_cause(start_cluster, t
     os.kill(cluster.controller_pid(), signal.SIGKILL)
     gate.unlink()
     job.await_output("will not be requeued: the controller did not take the request")
-    assert "Unable to contact slurm controller" in training.journal("no-requeue")[0]["message"]
-    training.await_events("stopped")
+    refusals = until(lambda: training.journal("no-requeue"), "the journal's record of it")
+    assert "Unable to contact slurm controller" in refusals[0]["message"]
+    pid = training.await_events("stopped")[0].pid
+    until(lambda: not os.path.exists(f"/proc/{pid}"), "the run to let go of its directory")
     training.assert_saved()
 
 

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from cluster import LISTENER, parent_of, warden_of
+from cluster import LISTENER, parent_of, until, warden_of
 from harness import BUILD, COMMAND, TRAINER
 
 # Prints the warden's answer to a greeting, or nothing if it hangs up.
@@ -56,7 +56,8 @@ def test_an_ordinary_users_job_runs_nothing_as_root(start_cluster, training, wor
     assert identity_of(pid)[0].split()[1:] == [str(user.pw_uid)] * 4
     assert os.stat(f"/proc/{parent_of(warden)}").st_uid == 0
     assert "LD_PRELOAD" not in Path(f"/proc/{warden}/environ").read_text()
-    assert len(list(Path(f"/proc/{warden}/fd").iterdir())) < 10
+    # It holds one more while it waits for scontrol, or turns a stranger away.
+    until(lambda: len(os.listdir(f"/proc/{warden}/fd")) < 10, "a warden with few descriptors")
     cluster.preempt()
     training.await_run(1)
     training.finish()

@@ -18,9 +18,10 @@ def test_a_save_outlasts_a_wrapper_that_dies_of_the_signal(cluster, training):
     gate, faults = training.slow_save()
     job = cluster.submit(f"srun {wrapped(training.line(**faults))}", "--reprieve", "-N2")
     pid = training.await_run()
+    warden = warden_of(pid)
     cluster.preempt()
     training.await_held(gate)
-    until(lambda: parent_of(pid) == warden_of(pid), "the wrapper's death")
+    until(lambda: parent_of(pid) == warden, "the wrapper's death")
     gate.unlink()
     training.assert_completes(job)
 
