@@ -1,7 +1,7 @@
 /* Injected faults, for LD_PRELOAD. Only paths under FAULT_DIR are affected, which must be absolute
  * and free of links. A "change" is a call that creates, writes, sizes, syncs, renames, links or
- * removes. Each process counts its own changes, from 1. The status file is left out, because it is
- * written on a timer, and would move the count.
+ * removes. Each process counts its own changes, from 1. The status file and the journal's progress
+ * entries are left out, because they are written on a timer, and would move the count.
  *
  *   FAULT_KILL_AT=n             SIGKILL just before the nth change
  *   FAULT_FAIL_AT=n             the nth change fails, with FAULT_ERRNO (a number; default ENOSPC)
@@ -95,6 +95,12 @@ static void record(const char *log, const char *call, const target *file)
         dprintf(fd, "%s %s\n", call, file->path);
         close(fd);
     }
+}
+
+static bool is_progress_entry(const struct iovec *line)
+{
+    static const char mark[] = "\"event\":\"progress\"";
+    return memmem(line->iov_base, line->iov_len, mark, strlen(mark));
 }
 
 static bool fail_with(long number)
@@ -234,7 +240,7 @@ EXPORT int fcntl(int fd, int command, ...)
 
 WRAP(ssize_t, write, (int fd, const void *bytes, size_t size), (fd, bytes, size), write_fails(fd))
 WRAP(ssize_t, writev, (int fd, const struct iovec *parts, int count), (fd, parts, count),
-     write_fails(fd))
+     !is_progress_entry(parts) && write_fails(fd))
 WRAP(ssize_t, pwrite, (int fd, const void *bytes, size_t size, off_t at), (fd, bytes, size, at),
      write_fails(fd))
 WRAP(ssize_t, pread, (int fd, void *bytes, size_t size, off_t at), (fd, bytes, size, at),

@@ -61,8 +61,10 @@ def suffer_fault(training, victim, **fault):
     return max(event.step for event in promises)
 
 
-def sweep(training, fault, victim):
-    """Puts the fault at each change in turn, and checks what is left. Returns the calls it hit."""
+@pytest.mark.parametrize("victim", [0, 1])
+@pytest.mark.parametrize("fault", ["FAULT_KILL_AT", "FAULT_FAIL_AT"])
+def test_a_fault_at_any_stage_leaves_a_whole_checkpoint(training, fault, victim):
+    train(training, 4, *LARGE, ranks=2)
     calls = set()
     for point in itertools.count(1):
         trial = Training(training.folder / f"point-{point}")
@@ -83,23 +85,11 @@ def sweep(training, fault, victim):
         finally:
             trial.end()
         if not fired.exists():
-            shutil.rmtree(trial.folder)
-            return calls
+            break
         calls.add(fired.read_text().split()[0])
         shutil.rmtree(trial.folder)
-
-
-@pytest.mark.parametrize("victim", [0, 1])
-@pytest.mark.parametrize("fault", ["FAULT_KILL_AT", "FAULT_FAIL_AT"])
-def test_a_fault_at_any_stage_leaves_a_whole_checkpoint(training, fault, victim):
-    train(training, 4, *LARGE, ranks=2)
     owners_calls = {"rename", "symlink", "remove"} if victim == 0 else set()
-    missed = {"mkdir", "create", "write", "truncate", "sync"} | owners_calls
-    # A slow trial journals its progress, which moves the count, so a sweep may pass over a call.
-    for _ in range(3):
-        if missed:
-            missed -= sweep(training, fault, victim)
-    assert not missed
+    assert calls >= {"mkdir", "create", "write", "truncate", "sync"} | owners_calls
 
 
 def flip(path, offset):
