@@ -35,10 +35,10 @@ def test_a_save_outlasts_torchrun(cluster, training):
     job = submit(cluster, training.line(**faults))
     pid = training.await_run()
     assert b"TORCH_ELASTIC_SHUTDOWN_TIMEOUT=600\0" in Path(f"/proc/{pid}/environ").read_bytes()
-    job.signal("USR1")
-    training.await_held(gate)
     warden = warden_of(pid)
-    os.kill(parent_of(pid), signal.SIGKILL)
+    assert parent_of(pid) != warden
+    job.signal("USR1")  # torchrun dies of it
+    training.await_held(gate)
     until(lambda: parent_of(pid) == warden, "torchrun's death")
     gate.unlink()
     training.assert_completes(job)
