@@ -13,10 +13,9 @@ PRIVATE_SLURM = [ROOT / "contrib/private-slurm", "--plugstack", ""]
 PATIENCE_S = 150
 
 
-def run(*arguments, **options):
-    return subprocess.run(
-        [*PRIVATE_SLURM, *arguments], capture_output=True, text=True, timeout=PATIENCE_S, **options
-    )
+def run(*arguments, under=(), **options):
+    command = [*under, *PRIVATE_SLURM, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S, **options)
 
 
 @pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
@@ -48,6 +47,14 @@ def test_the_settings_of_another_slurm_are_ignored():
     inherited = {"SLURM_CONF": "/nonexistent", "SLURM_JOB_ID": "77", "SLURM_PARTITION": "other"}
     result = run("--nodes", "3", "--", "srun", "-N3", "echo", "ran", env=os.environ | inherited)
     assert result.stdout.split() == ["ran"] * 3, result.stderr
+
+
+def test_it_needs_neither_root_nor_cgroups():
+    as_nobody = 'unshare --map-user=65534 --map-group=65534 "$@"'
+    script = f"mount -t tmpfs none /sys/fs/cgroup && exec {as_nobody}"
+    bare = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
+    result = run("--", "sinfo", "--noheader", "--format=%D %t", under=bare)
+    assert result.stdout == "2 idle\n", result.stderr
 
 
 def test_a_conf_line_replaces_the_default():
