@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "base/process.h"
 #include "base/text.h"
-#include "command/command.h"
 
 static const struct {
     char letter;

@@ -1,8 +1,6 @@
 #ifndef RP_COMMAND_H
 #define RP_COMMAND_H
 
-#define RP_EXIT_USAGE 2
-
 /* Each takes the arguments from its own name on, and gives the exit code. */
 int rp_status_main(int argc, char **argv);
 int rp_save_main(int argc, char **argv);

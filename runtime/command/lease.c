@@ -13,6 +13,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "command/command.h"
 #include "lease/client.h"
@@ -22,8 +23,6 @@
 /* As timeout(1) has them, apart from the command's own. */
 #define EXIT_TIMED_OUT 124
 #define EXIT_NO_LEASE 125
-#define EXIT_CANNOT_RUN 126
-#define EXIT_NOT_FOUND 127
 
 #define LOOK_MS 100
 /* After a suspension, a sound lease is overdue until its next renewal is answered. */
@@ -146,20 +145,6 @@ static wishes read_wishes(int argc, char **argv)
     return given;
 }
 
-/* Those that were ignored, as under nohup, stay so. */
-static sigset_t signals_to_pass_on(void)
-{
-    static const int numbers[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM};
-    sigset_t set;
-    sigemptyset(&set);
-    for (size_t i = 0; i < RP_COUNT(numbers); i++) {
-        struct sigaction action;
-        if (!sigaction(numbers[i], NULL, &action) && action.sa_handler != SIG_IGN)
-            sigaddset(&set, numbers[i]);
-    }
-    return set;
-}
-
 static bool is_signalled(void *watched)
 {
     sigset_t pending;
@@ -177,7 +162,7 @@ static noreturn void become(char **command, uint64_t token, pid_t parent, const 
         !setenv("REPRIEVE_LEASE_TOKEN", number, true) && !sigprocmask(SIG_SETMASK, mask, NULL))
         execvp(command[0], command);
     rp_log("lease: cannot run %s: %s", command[0], strerror(errno));
-    _exit(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
+    _exit(errno == ENOENT ? RP_EXIT_NOT_FOUND : RP_EXIT_CANNOT_RUN);
 }
 
 typedef struct {
@@ -195,13 +180,9 @@ static void signal_all(const supervisor *self, int number)
     if (self->child)
         kill(self->child, number);
     DIR *all = opendir("/proc");
-    int64_t pid;
-    for (const struct dirent *entry; all && (entry = readdir(all));)
-        if (rp_parse_count(entry->d_name, &pid) && pid != getpid() && pid != self->child &&
-            rp_descends_from((pid_t)pid, getpid()))
-            kill((pid_t)pid, number);
-    if (all)
-        closedir(all);
+    for (pid_t pid; (pid = rp_next_pid(all));)
+        if (pid != getpid() && pid != self->child && rp_descends_from(pid, getpid()))
+            kill(pid, number);
 }
 
 /* Whether any process is left. */
@@ -261,7 +242,8 @@ static int fail(void)
 
 static int run_leased(reprieve_semaphore *semaphore, const wishes *given)
 {
-    sigset_t watched = signals_to_pass_on();
+    static const int passed_on[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM};
+    sigset_t watched = rp_heeded_signals(passed_on, RP_COUNT(passed_on));
     sigset_t mask;
     sigprocmask(SIG_BLOCK, &watched, &mask);
     uint64_t token;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "base/process.h"
 #include "base/reason.h"
 #include "command/command.h"
 #include "run/requests.h"

@@ -9,12 +9,12 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "doctor/doctor.h"
 #include "settings/quantity.h"
 
 #define POLL_US 2000
-#define EXIT_NOT_FOUND 127
 
 static void be_child(char *const *command, void (*body)(void), int output)
 {
@@ -28,7 +28,7 @@ static void be_child(char *const *command, void (*body)(void), int output)
     }
     execvp(*command, command);
     dprintf(output, "cannot run %s: %m", *command);
-    _exit(EXIT_NOT_FOUND);
+    _exit(RP_EXIT_NOT_FOUND);
 }
 
 /* One that is stuck in a driver may never die, so it is not waited for. */

@@ -10,12 +10,9 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/process.h"
-#include "base/text.h"
-#include "store/files.h"
 
 #define PAUSE_MS 5
 #define KILL_PATIENCE_MS (2 * RP_MINUTE_MS)
-#define EXIT_NOT_FOUND 127
 
 static sigset_t endings, inherited;
 static int ending;
@@ -23,12 +20,7 @@ static int ending;
 void rp_brood_prepare(void)
 {
     static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE};
-    sigemptyset(&endings);
-    for (size_t i = 0; i < RP_COUNT(numbers); i++) {
-        struct sigaction current;
-        if (!sigaction(numbers[i], NULL, &current) && current.sa_handler != SIG_IGN) /* nohup */
-            sigaddset(&endings, numbers[i]);
-    }
+    endings = rp_heeded_signals(numbers, RP_COUNT(numbers));
     sigprocmask(SIG_BLOCK, &endings, &inherited);
     signal(SIGCHLD, SIG_DFL);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -55,7 +47,7 @@ reprieve_status rp_brood_start(char **command, const char *output, pid_t *child)
         dup2(log, STDERR_FILENO);
         execvp(*command, command);
         rp_log("cannot run %s: %m", *command);
-        _exit(EXIT_NOT_FOUND);
+        _exit(RP_EXIT_NOT_FOUND);
     }
     reprieve_status status = *child < 0 ? rp_fail_errno("cannot start %s", *command) : REPRIEVE_OK;
     close(log);
@@ -91,12 +83,10 @@ bool rp_brood_signal(pid_t pid, int signal)
 
 static void kill_children(void)
 {
-    DIR *processes = opendir("/proc");
-    int64_t pid;
-    for (const char *name; (name = rp_next_name(processes));)
-        if (rp_parse_count(name, &pid) && rp_process_of((pid_t)pid).parent == getpid())
-            kill((pid_t)pid, SIGKILL);
-    rp_close_folder(processes);
+    DIR *all = opendir("/proc");
+    for (pid_t pid; (pid = rp_next_pid(all));)
+        if (rp_process_of(pid).parent == getpid())
+            kill(pid, SIGKILL);
 }
 
 reprieve_status rp_brood_kill(void)

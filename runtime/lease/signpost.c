@@ -15,7 +15,6 @@
 
 /* The file is a plain struct, so each release has its own. */
 #define FILE_NAME "reprieve-" RP_VERSION "-signpost"
-#define ANCESTORS_MAX 64
 #define MARK_BITS 4
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -119,10 +118,10 @@ static bool read_if_signpost(int folder, const char *name, rp_signpost *signpost
     return found;
 }
 
-static bool search_process(pid_t pid, rp_signpost *signpost)
+static bool search_process(const rp_process *process, void *signpost)
 {
     char path[32];
-    RP_FORMAT(path, "/proc/%d/fd", pid);
+    RP_FORMAT(path, "/proc/%d/fd", process->pid);
     DIR *folder = opendir(path);
     if (!folder)
         return false;
@@ -140,8 +139,5 @@ bool rp_signpost_find(rp_signpost *signpost)
     if (found)
         *signpost = own.signpost;
     pthread_mutex_unlock(&lock);
-    pid_t pid = getppid();
-    for (int i = 0; !found && pid > 0 && i < ANCESTORS_MAX; i++, pid = rp_process_of(pid).parent)
-        found = search_process(pid, signpost);
-    return found;
+    return found || rp_search_ancestors(search_process, signpost);
 }

@@ -1,13 +1,13 @@
 #include "run/launch.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "link/uninherited.h"
 #include "settings/typed.h"
@@ -98,15 +98,10 @@ static reprieve_status find_rank(rp_launch *launch, rank_texts given)
 
 static void find_place(rp_launch *launch)
 {
-    char boot[40] = "";
-    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
-    if (file) {
-        (void)!fscanf(file, "%39s", boot);
-        fclose(file);
-    }
     struct stat network = {0};
     stat("/proc/self/ns/net", &network);
-    RP_FORMAT(launch->place, "%s/%ju/%s", boot, (uintmax_t)network.st_ino, launch->job.node);
+    RP_FORMAT(launch->place, "%s/%ju/%s", rp_boot_id().text, (uintmax_t)network.st_ino,
+              launch->job.node);
 }
 
 /* Outside an array, and outside Slurm, these stand for 0, so that one script serves everywhere. */

@@ -8,22 +8,22 @@
 #include "base/process.h"
 #include "base/text.h"
 
-#define ANCESTORS_MAX 64
+static bool read_if_drill(const rp_process *process, void *context)
+{
+    rp_path *scratch = context;
+    char link[48];
+    RP_FORMAT(link, "/proc/%d/fd/%d", process->pid, RP_DRILL_FD);
+    return !strcmp(process->name, RP_DRILL_NAME) &&
+           readlink(link, scratch->text, sizeof scratch->text - 1) > 0;
+}
 
 rp_path rp_drill_scratch(void)
 {
     rp_path scratch = {""};
     const char *given = getenv(RP_DRILL_VARIABLE);
     RP_COPY(scratch.text, given ? given : "");
-    pid_t pid = getppid();
-    for (int i = 0; !*scratch.text && pid > 0 && i < ANCESTORS_MAX; i++) {
-        rp_process process = rp_process_of(pid);
-        char link[48];
-        RP_FORMAT(link, "/proc/%d/fd/%d", pid, RP_DRILL_FD);
-        if (!strcmp(process.name, RP_DRILL_NAME))
-            (void)!readlink(link, scratch.text, sizeof scratch.text - 1);
-        pid = process.parent;
-    }
+    if (!*scratch.text)
+        rp_search_ancestors(read_if_drill, &scratch);
     return scratch;
 }
 

@@ -8,13 +8,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/process.h"
 #include "base/text.h"
 
 #define DEPTH_MAX 256
-/* Of /proc/PID/stat. */
-#define START_TIME_FIELD 22
-#define EXIT_CODE_FIELD 52
 
+/* From /proc/PID/status, which has what rp_process lacks. */
 typedef struct {
     pid_t pid;
     pid_t parent;
@@ -99,43 +98,12 @@ bool rp_is_dumping_core(pid_t pid)
     return read_process(pid, &found) && found.is_dumping_core;
 }
 
-static int64_t read_stat(pid_t pid, int wanted)
-{
-    FILE *stat = open_entry(pid, "stat");
-    if (!stat)
-        return 0;
-    char line[2048];
-    line[fread(line, 1, sizeof line - 1, stat)] = '\0';
-    fclose(stat);
-    /* The second field is the name, which may hold anything. */
-    const char *at = strrchr(line, ')');
-    for (int field = 2; at && field < wanted; field++)
-        at = strchr(at + 1, ' ');
-    return at ? strtoll(at, NULL, 10) : 0;
-}
-
-int rp_exit_status(pid_t pid)
-{
-    return (int)read_stat(pid, EXIT_CODE_FIELD);
-}
-
-int64_t rp_birth(pid_t pid)
-{
-    return read_stat(pid, START_TIME_FIELD);
-}
-
 /* Gives the next descendant in the listing of /proc, and closes that after the last. */
 static bool next_descendant(DIR *all, process *found)
 {
-    if (!all)
-        return false;
-    for (struct dirent *entry; (entry = readdir(all));) {
-        int64_t pid;
-        if (rp_parse_count(entry->d_name, &pid) && read_process((pid_t)pid, found) &&
-            rp_descends_from(found->parent, getpid()))
+    for (pid_t pid; (pid = rp_next_pid(all));)
+        if (read_process(pid, found) && rp_descends_from(found->parent, getpid()))
             return true;
-    }
-    closedir(all);
     return false;
 }
 

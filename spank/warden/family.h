@@ -12,12 +12,6 @@
 /* Whether `pid` is `ancestor` or lies below it, with no warden in between. */
 bool rp_descends_from(pid_t pid, pid_t ancestor);
 
-/* The wait status of a process that is exiting or has not been reaped; otherwise 0. */
-int rp_exit_status(pid_t pid);
-
-/* Tells a process from a later one with its id. 0 if there is none. */
-int64_t rp_birth(pid_t pid);
-
 bool rp_is_in_debugger(pid_t pid);
 bool rp_is_dumping_core(pid_t pid);
 

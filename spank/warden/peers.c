@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/process.h"
 #include "base/reason.h"
 #include "base/socket.h"
 #include "base/text.h"
@@ -325,7 +326,7 @@ static bool serve(rp_warden *warden, rp_peer *peer)
 static void drop(rp_warden *warden, rp_peer *peer)
 {
     if (peer->kind == RP_PEER_RANK && peer->rank != RP_NONE)
-        rp_voice_death(warden, peer->rank, rp_exit_status(peer->pid));
+        rp_voice_death(warden, peer->rank, rp_process_of(peer->pid).wait_status);
     if (peer->kind == RP_PEER_RANK)
         end_rank(warden, peer, RP_OUTCOME_FAILED, 0);
     if (peer->kind == RP_PEER_ENDED_RANK)

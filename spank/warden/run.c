@@ -5,17 +5,12 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "settings/typed.h"
 #include "warden/launch.h"
 #include "warden/warden.h"
 #include "wire/wire.h"
-
-enum {
-    EXIT_USAGE = 2,
-    EXIT_NOT_EXECUTABLE = 126,
-    EXIT_NOT_FOUND = 127,
-};
 
 static void print_help(void)
 {
@@ -89,11 +84,11 @@ int rp_run_main(int argc, char **argv)
     }
     if (status || rp_settings_read_environment(&settings)) {
         rp_log("%s", rp_error());
-        return EXIT_USAGE;
+        return RP_EXIT_USAGE;
     }
     if (!*words) {
         rp_log("run: no command given; see `reprieve run --help`");
-        return EXIT_USAGE;
+        return RP_EXIT_USAGE;
     }
     if (!rp_wire_hand_over(&settings) && start_warden(&settings)) {
         rp_log("%s", rp_error());
@@ -101,5 +96,5 @@ int rp_run_main(int argc, char **argv)
     }
     execvp(*words, words);
     rp_log("cannot run %s: %m", *words);
-    return errno == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
+    return errno == ENOENT ? RP_EXIT_NOT_FOUND : RP_EXIT_CANNOT_RUN;
 }

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/process.h"
 #include "warden/state.h"
 
 /* The coordinator knows a silent rank's last step, and so speaks first. This also covers the two
@@ -20,12 +21,13 @@ void rp_vigil_note_failure(rp_warden *warden, const rp_peer *peer)
 {
     rp_vigil *vigil = &warden->vigil;
     if (vigil->survivor_count < RP_PEERS_MAX)
-        vigil->survivors[vigil->survivor_count++] = (rp_survivor){.pid = peer->pid,
-                                                                  .birth = rp_birth(peer->pid),
-                                                                  .rank = peer->rank,
-                                                                  .has_peers = peer->has_peers,
-                                                                  .patience_ms = peer->patience_ms,
-                                                                  .is_in_run = true};
+        vigil->survivors[vigil->survivor_count++] =
+            (rp_survivor){.pid = peer->pid,
+                          .birth = rp_process_of(peer->pid).birth,
+                          .rank = peer->rank,
+                          .has_peers = peer->has_peers,
+                          .patience_ms = peer->patience_ms,
+                          .is_in_run = true};
 }
 
 void rp_vigil_note_close(rp_warden *warden, pid_t pid)
@@ -69,7 +71,8 @@ static int64_t grace_ms(const rp_survivor *survivor)
 static bool await_exit(rp_warden *warden, rp_survivor *survivor, int64_t tick_ms)
 {
     int64_t limit_ms = grace_ms(survivor);
-    if (limit_ms == RP_NEVER || !survivor->birth || rp_birth(survivor->pid) != survivor->birth)
+    if (limit_ms == RP_NEVER || !survivor->birth ||
+        rp_process_of(survivor->pid).birth != survivor->birth)
         return false;
     if (rp_is_in_debugger(survivor->pid))
         return true;

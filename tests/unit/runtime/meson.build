@@ -1,4 +1,4 @@
-foreach name : ['channel', 'settings', 'wire']
+foreach name : ['channel', 'process', 'settings', 'wire']
   unit_suites += {name: {'sources': files(name + '.c'), 'dependencies': runtime}}
 endforeach
 
