@@ -2,11 +2,13 @@
 #define RP_CLOCK_H
 
 #include <stdint.h>
+#include <sys/time.h>
 #include <time.h>
 
 #define RP_SECOND_MS INT64_C(1000)
 #define RP_MINUTE_MS (60 * RP_SECOND_MS)
 #define RP_HOUR_MS (60 * RP_MINUTE_MS)
+#define RP_DAY_MS (24 * RP_HOUR_MS)
 
 static inline int64_t rp_clock_ms(clockid_t clock)
 {
@@ -34,12 +36,18 @@ typedef struct {
     int64_t read_ms;
 } rp_awake_clock;
 
-static inline int64_t rp_awake_ms(rp_awake_clock *clock)
+/* No gap counts for more than `stride_ms`. */
+static inline int64_t rp_awake_stride_ms(rp_awake_clock *clock, int64_t stride_ms)
 {
     int64_t now_ms = rp_now_ms();
     int64_t gap_ms = clock->read_ms ? now_ms - clock->read_ms : 0;
     clock->read_ms = now_ms;
-    return clock->ms += gap_ms < RP_SECOND_MS ? gap_ms : RP_SECOND_MS;
+    return clock->ms += gap_ms < stride_ms ? gap_ms : stride_ms;
+}
+
+static inline int64_t rp_awake_ms(rp_awake_clock *clock)
+{
+    return rp_awake_stride_ms(clock, RP_SECOND_MS);
 }
 
 /* After a nap that was to end at `due_ms`: the deadline, later by any time spent suspended. */
@@ -53,6 +61,11 @@ static inline int64_t rp_put_off(int64_t deadline_ms, int64_t due_ms)
 static inline struct timespec rp_timespec(int64_t ms)
 {
     return (struct timespec){.tv_sec = ms / RP_SECOND_MS, .tv_nsec = ms % RP_SECOND_MS * 1000000};
+}
+
+static inline struct timeval rp_timeval(int64_t ms)
+{
+    return (struct timeval){.tv_sec = ms / RP_SECOND_MS, .tv_usec = ms % RP_SECOND_MS * 1000};
 }
 
 #endif

@@ -30,6 +30,11 @@ bool rp_append(char *buffer, size_t size, const char *format, ...)
     return fits(length, size - used);
 }
 
+bool rp_starts_with(const char *text, const char *prefix)
+{
+    return !strncmp(text, prefix, strlen(prefix));
+}
+
 bool rp_parse_count(const char *text, int64_t *count)
 {
     if (!text || !isdigit((unsigned char)*text))

@@ -13,6 +13,8 @@ bool rp_append(char *buffer, size_t size, const char *format, ...) RP_PRINTF(3);
 #define RP_APPEND(array, ...) rp_append((array), sizeof(array), __VA_ARGS__)
 #define RP_COPY(array, text) rp_format((array), sizeof(array), "%s", (text))
 
+bool rp_starts_with(const char *text, const char *prefix);
+
 /* Reads a whole number from 0 to INT64_MAX, with nothing around it. Takes NULL. */
 bool rp_parse_count(const char *text, int64_t *count);
 

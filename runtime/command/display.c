@@ -12,18 +12,6 @@
 
 static int64_t drawn_ms; /* 0 while there is no line */
 
-rp_quantity rp_show_size(uint64_t bytes)
-{
-    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-    size_t unit = 0;
-    while (bytes >> 10 * unit >= 1024)
-        unit++;
-    double number = (double)bytes / (double)(UINT64_C(1) << 10 * unit);
-    rp_quantity shown;
-    RP_FORMAT(shown.text, "%.*f %s", unit > 0, number, units[unit]);
-    return shown;
-}
-
 /* The cursor goes back to the start, so that a warning overwrites the line. */
 static void draw(void *verb, uint64_t done, uint64_t total)
 {

@@ -8,9 +8,6 @@
 #include "settings/quantity.h"
 #include "store/progress.h"
 
-/* Rounded for reading: "512 B", "1.5 GiB". */
-rp_quantity rp_show_size(uint64_t bytes);
-
 /* A line on stderr that counts up, if that is a terminal. Clear it before printing. */
 rp_progress rp_progress_line(const char *verb);
 void rp_clear_progress(void);

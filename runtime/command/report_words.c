@@ -7,8 +7,6 @@
 #include "command/report.h"
 #include "settings/quantity.h"
 
-#define DAY_MS (24 * RP_HOUR_MS)
-
 const char *const rp_column_titles[RP_COLUMNS] = {"RUN",      "JOB",    "OPENED", "FROM",
                                                   "TO",       "LOST",   "QUEUED", "RESTORING",
                                                   "TRAINING", "SAVING", "ENDED"};
@@ -21,8 +19,9 @@ bool rp_column_is_text(rp_column column)
 rp_cell rp_describe_span(int64_t ms)
 {
     rp_cell cell;
-    if (ms >= 2 * DAY_MS)
-        RP_FORMAT(cell.text, "%" PRId64 "d%" PRId64 "h", ms / DAY_MS, ms % DAY_MS / RP_HOUR_MS);
+    if (ms >= 2 * RP_DAY_MS)
+        RP_FORMAT(cell.text, "%" PRId64 "d%" PRId64 "h", ms / RP_DAY_MS,
+                  ms % RP_DAY_MS / RP_HOUR_MS);
     else
         RP_COPY(cell.text, rp_show_duration(ms >= RP_HOUR_MS ? ms - ms % RP_MINUTE_MS : ms).text);
     return cell;

@@ -11,9 +11,9 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "command/display.h"
 #include "doctor/doctor.h"
 #include "run/history.h"
+#include "settings/quantity.h"
 #include "settings/typed.h"
 #include "store/box.h"
 #include "store/files.h"

@@ -7,8 +7,8 @@
 #include "base/clock.h"
 #include "base/reason.h"
 #include "base/text.h"
-#include "command/display.h"
 #include "doctor/doctor.h"
+#include "settings/quantity.h"
 #include "warden/situation.h"
 
 /* The step under way must end before the save begins, and disks have bad days. */
@@ -99,7 +99,7 @@ static void judge_time_limit(rp_doctor *doctor)
         const json_t *partition = json_array_get(doctor->partitions, i);
         int64_t limit_ms;
         if (!rp_parse_duration(rp_site_text(partition, "MaxTime"), &limit_ms))
-            limit_ms = 24 * RP_HOUR_MS;
+            limit_ms = RP_DAY_MS;
         longest_ms = MAX(longest_ms, limit_ms);
     }
     judge(doctor,

@@ -16,6 +16,6 @@ gpu_sources = [
   'voter_watch.c',
   'watcher.c',
 ]
-gpu_needs = [base, isal, cuda_headers, cc.find_library('dl')]
+gpu_needs = [base, isal, sodium, cuda_headers, cc.find_library('dl')]
 gpu_objects = static_library('gpu', gpu_sources, kernel_image, dependencies: gpu_needs)
 gpu = declare_dependency(link_with: gpu_objects, dependencies: gpu_needs)

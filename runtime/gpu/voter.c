@@ -2,7 +2,7 @@
  * `lag` steps ago, which has nearly always ended: so the host does not wait for the device. */
 #include <inttypes.h>
 #include <sched.h>
-#include <stdio.h>
+#include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -216,8 +216,8 @@ static reprieve_status make_id(char text[RP_VOTER_ID_MAX])
 {
     rp_nccl_id id;
     reprieve_status status = rp_nccl_status(rp_nccl.GetUniqueId(&id), "start NCCL");
-    for (size_t i = 0; !status && i < sizeof id.bytes; i++)
-        snprintf(text + 2 * i, 3, "%02x", id.bytes[i]);
+    if (!status)
+        sodium_bin2hex(text, RP_VOTER_ID_MAX, id.bytes, sizeof id.bytes);
     return status;
 }
 
@@ -254,8 +254,8 @@ reprieve_status rp_voter_new(rp_voter **made, const rp_voter_setup *setup, char 
 
 reprieve_status rp_voter_start(rp_voter *voter, const char *id)
 {
-    for (size_t i = 0; 2 * i + 1 < strnlen(id, RP_VOTER_ID_MAX - 1); i++)
-        voter->id.bytes[i] = strtoul((char[]){id[2 * i], id[2 * i + 1], '\0'}, NULL, 16);
+    sodium_hex2bin(voter->id.bytes, sizeof voter->id.bytes, id, strnlen(id, RP_VOTER_ID_MAX - 1),
+                   NULL, NULL, NULL);
     voter->is_connecting = !voter->setup.comm;
     reprieve_status status = rp_voter_watch(voter);
     for (waiting wait = {0}; !status && voter->is_connecting;)

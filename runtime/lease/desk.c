@@ -38,22 +38,19 @@ struct rp_desk {
     /* The table's clock skips any gap longer than a stride: while the job was suspended, or this
      * thread had no turn, nobody could have renewed. */
     int64_t stride_ms;
-    int64_t clock_ms;
-    int64_t clock_read_ms;
+    rp_awake_clock clock;
 };
 
 static int64_t tick(rp_desk *desk)
 {
-    int64_t now_ms = rp_now_ms();
-    desk->clock_ms += MIN(now_ms - desk->clock_read_ms, desk->stride_ms);
-    desk->clock_read_ms = now_ms;
-    return rp_table_tick(desk->table, desk->clock_ms) - desk->clock_ms;
+    int64_t now_ms = rp_awake_stride_ms(&desk->clock, desk->stride_ms);
+    return rp_table_tick(desk->table, now_ms) - now_ms;
 }
 
 static void tick_again(rp_desk *desk, int64_t due_in_ms)
 {
-    int64_t wait_ms = MIN(due_in_ms, desk->stride_ms / 2);
-    desk->is_ticking = !evtimer_add(desk->timer, (&(struct timeval){0, wait_ms * 1000}));
+    struct timeval wait = rp_timeval(MIN(due_in_ms, desk->stride_ms / 2));
+    desk->is_ticking = !evtimer_add(desk->timer, &wait);
 }
 
 static void on_timer(int fd, short events, void *argument)
@@ -62,7 +59,7 @@ static void on_timer(int fd, short events, void *argument)
     rp_desk *desk = argument;
     int64_t due_in_ms = tick(desk);
     desk->is_ticking = false;
-    if (due_in_ms < INT64_MAX - desk->clock_ms)
+    if (due_in_ms < INT64_MAX - desk->clock.ms)
         tick_again(desk, due_in_ms);
 }
 
@@ -180,8 +177,7 @@ rp_desk *rp_desk_new(struct event_base *loop, uint64_t epoch,
                       .table = rp_table_new(&setup),
                       .announce = announce,
                       .context = context,
-                      .stride_ms = RP_SECOND_MS,
-                      .clock_read_ms = rp_now_ms()};
+                      .stride_ms = RP_SECOND_MS};
     if (desk->timer && desk->table)
         return desk;
     rp_desk_free(desk);

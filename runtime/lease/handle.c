@@ -15,7 +15,7 @@
 
 #define DEFAULT_TIMEOUT_MS (30 * RP_SECOND_MS)
 #define SHORTEST_TIMEOUT_MS 100
-#define LONGEST_TIMEOUT_MS (7 * 24 * RP_HOUR_MS)
+#define LONGEST_TIMEOUT_MS (7 * RP_DAY_MS)
 #define EXPORT_FORMAT 1
 #define ENVELOPE_SIZE (crypto_secretbox_KEYBYTES + crypto_secretbox_MACBYTES)
 

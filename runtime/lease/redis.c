@@ -65,22 +65,17 @@ static reprieve_status take(redis_line *from, redisReply **reply)
                    from->place->shown);
 }
 
-static bool begins(const char *text, const char *prefix)
-{
-    return !strncmp(text, prefix, strlen(prefix));
-}
-
 static reprieve_status refusal(const redis_line *from, const char *text)
 {
     static const char *const passing[] = {"LOADING",  "BUSY",       "NOSCRIPT",
                                           "READONLY", "MASTERDOWN", "ERR max number of clients"};
-    if (begins(text, "NOAUTH"))
+    if (rp_starts_with(text, "NOAUTH"))
         return rp_fail(REPRIEVE_ERR_SETTING,
                        "%s wants a password; put it in " RP_PASSWORD_VARIABLE " or in the URL",
                        from->place->shown);
     reprieve_status status = REPRIEVE_ERR_LEASE;
     for (size_t i = 0; i < RP_COUNT(passing); i++)
-        if (begins(text, passing[i]))
+        if (rp_starts_with(text, passing[i]))
             status = RP_BROKEN;
     return rp_fail(status, "%s refuses: %.300s", from->place->shown, text);
 }
@@ -118,11 +113,12 @@ static reprieve_status log_in(redis_line *to)
     reprieve_status status = await_text(to, text, sizeof text, &refused);
     if (status || !refused)
         return status;
-    if (begins(text, "ERR max number of clients"))
+    if (rp_starts_with(text, "ERR max number of clients"))
         return refusal(to, text);
     return rp_fail(REPRIEVE_ERR_SETTING,
-                   begins(text, "WRONGPASS") ? "%s refuses the password; check it, and the user"
-                                             : "%s takes no password; leave it out",
+                   rp_starts_with(text, "WRONGPASS")
+                       ? "%s refuses the password; check it, and the user"
+                       : "%s takes no password; leave it out",
                    place->shown);
 }
 
@@ -149,7 +145,8 @@ static reprieve_status learn_of_start(redis_line *to)
     bool refused;
     put(to, "INFO server");
     reprieve_status status = await_text(to, info, sizeof info, &refused);
-    if (status || (refused && !begins(info, "NOPERM") && !begins(info, "ERR unknown")))
+    if (status ||
+        (refused && !rp_starts_with(info, "NOPERM") && !rp_starts_with(info, "ERR unknown")))
         return status ? status : refusal(to, info);
     (void)!sscanf(field_of(info, "\nrun_id:"), "%40[0-9a-f]", to->run_id);
     long long started_s = strtoll(field_of(info, "\nserver_time_usec:"), NULL, 10) / SECOND_US -

@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "store/epoch.h"
 
-#define SKEW_MAX_MS (24 * RP_HOUR_MS)
+#define SKEW_MAX_MS RP_DAY_MS
 #define WATCH_MS (RP_OWNER_BEAT_MS + 2 * RP_SECOND_MS)
 #define WATCH_POLL_US 100000
 

@@ -172,10 +172,10 @@ static void *serve(void *argument)
     while (!host->quit_by_ms || (rp_hub_connected(host->hub) && rp_now_ms() < host->quit_by_ms)) {
         if (host->out_of_memory)
             rp_coordinator_fail(host->coordinator, REPRIEVE_ERR_SYSTEM, "rank 0 is out of memory");
-        int64_t wait_ms = tick(host);
+        struct timeval wait = rp_timeval(tick(host));
         report_leases(host);
         report_status(host);
-        evtimer_add(host->timer, (&(struct timeval){wait_ms / 1000, wait_ms % 1000 * 1000}));
+        evtimer_add(host->timer, &wait);
         event_base_loop(host->loop, EVLOOP_ONCE);
     }
     return NULL;

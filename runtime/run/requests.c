@@ -34,7 +34,7 @@ static bool advance_all(const char *folder, uint32_t reason, const char *from, c
     bool any = false;
     DIR *listing = opendir(folder);
     for (struct dirent *entry; listing && (entry = readdir(listing));) {
-        if (strncmp(entry->d_name, prefix, strlen(prefix)) != 0)
+        if (!rp_starts_with(entry->d_name, prefix))
             continue;
         char next[PATH_MAX];
         path_of(next, folder, reason, to, entry->d_name + strlen(prefix));

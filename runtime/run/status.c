@@ -6,7 +6,7 @@
 
 #include "store/files.h"
 
-#define FINISH_MAX_MS (10.0 * 365 * 24 * RP_HOUR_MS)
+#define FINISH_MAX_MS (10.0 * 365 * RP_DAY_MS)
 
 static rp_path path_of(const char *directory, uint64_t epoch, const char *name)
 {

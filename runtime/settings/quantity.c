@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "settings/typed.h"
 
-#define DAY_MS (24 * RP_HOUR_MS)
 /* Far above any real value, and far enough below INT64_MAX that sums and doubling are safe. */
 #define LARGEST 1e15
 
@@ -23,7 +22,7 @@ static const unit time_units[] = {
     {"s sec secs second seconds", RP_SECOND_MS},
     {"m min mins minute minutes", RP_MINUTE_MS},
     {"h hr hrs hour hours", RP_HOUR_MS},
-    {"d day days", DAY_MS},
+    {"d day days", RP_DAY_MS},
     {NULL, 0},
 };
 
@@ -141,5 +140,17 @@ rp_quantity rp_show_duration(int64_t ms)
             if (parts[i])
                 RP_APPEND(shown.text, "%" PRId64 "%c", parts[i], "hms"[i]);
     }
+    return shown;
+}
+
+rp_quantity rp_show_size(uint64_t bytes)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    size_t power = 0;
+    while (bytes >> 10 * power >= 1024)
+        power++;
+    double number = (double)bytes / (double)(UINT64_C(1) << 10 * power);
+    rp_quantity shown;
+    RP_FORMAT(shown.text, "%.*f %s", power > 0, number, units[power]);
     return shown;
 }

@@ -17,5 +17,7 @@ typedef struct {
 
 /* Rounded for reading: "25ms", "1.5s", "1h30m". */
 rp_quantity rp_show_duration(int64_t ms);
+/* The same: "512 B", "1.5 GiB". */
+rp_quantity rp_show_size(uint64_t bytes);
 
 #endif

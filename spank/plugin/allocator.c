@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/text.h"
 #include "plugin/plugin.h"
 
 #define OPEN_MODE "SBATCH_OPEN_MODE"
@@ -42,7 +43,7 @@ void rp_allocator_init(void)
     for (int place = 0; getdelim(&word, &size, '\0', line) > 0; place++) {
         if (place && is_script(word))
             break;
-        if (!strncmp(word, "--reprieve", strlen("--reprieve")))
+        if (rp_starts_with(word, "--reprieve"))
             rp_allocator_keep_output(true);
     }
     free(word);

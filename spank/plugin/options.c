@@ -99,6 +99,6 @@ void rp_options_receive(rp_plugin *plugin, spank_t spank)
     char text[RP_SETTINGS_TEXT_MAX + 8];
     if (spank_getenv(spank, RP_FLAGS_VARIABLE, text, sizeof text) != ESPANK_SUCCESS)
         return;
-    plugin->wish = strncmp(text, "on", 2) ? RP_UNWANTED : RP_WANTED;
+    plugin->wish = rp_starts_with(text, "on") ? RP_WANTED : RP_UNWANTED;
     rp_settings_merge(&plugin->flags, text);
 }

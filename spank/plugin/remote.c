@@ -12,11 +12,6 @@
 #define BATCH_STEP 0xfffffffbU
 #define EXTERN_STEP 0xfffffffcU
 
-static bool starts_with(const char *text, const char *prefix)
-{
-    return !strncmp(text, prefix, strlen(prefix));
-}
-
 /* The warden is the site's program: the job's LD_PRELOAD or LD_LIBRARY_PATH is not meant for it. */
 static bool warden_needs(const char *variable, bool is_script)
 {
@@ -28,10 +23,10 @@ static bool warden_needs(const char *variable, bool is_script)
         "PMIX_NAMESPACE=",
     };
     for (size_t i = 0; i < RP_COUNT(prefixes); i++)
-        if (starts_with(variable, prefixes[i]))
+        if (rp_starts_with(variable, prefixes[i]))
             return true;
     /* A script that was submitted from a step inherits that step's id. */
-    return !is_script && starts_with(variable, "SLURM_STEP_ID=");
+    return !is_script && rp_starts_with(variable, "SLURM_STEP_ID=");
 }
 
 /* NULL if memory is short. The caller frees the array. */

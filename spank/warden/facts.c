@@ -32,8 +32,7 @@ static bool is(word value, const char *text)
 static int64_t time_in(word value, const char *mark, int64_t shift_ms)
 {
     int64_t seconds;
-    size_t length = strlen(mark);
-    if (strncmp(value.text, mark, length) != 0 || !rp_parse_count(value.text + length, &seconds) ||
+    if (!rp_starts_with(value.text, mark) || !rp_parse_count(value.text + strlen(mark), &seconds) ||
         seconds > UINT32_MAX)
         return RP_NEVER;
     return seconds * RP_SECOND_MS + shift_ms;
@@ -63,7 +62,7 @@ static int64_t leader_in(const char *text)
     static const char key[] = " HetJobId=";
     int64_t leader = RP_NONE;
     const char *second_word = strchr(text, ' ');
-    if (second_word && !strncmp(second_word, key, strlen(key)))
+    if (second_word && rp_starts_with(second_word, key))
         rp_parse_count(field(second_word, key).text, &leader);
     return leader;
 }
@@ -74,7 +73,7 @@ static int64_t array_task_in(const char *text)
     word id = field(text, "JobId=");
     RP_FORMAT(start, "JobId=%s ArrayJobId=%s ArrayTaskId=", id.text, id.text);
     int64_t task = RP_NONE;
-    if (!strncmp(text, start, strlen(start)))
+    if (rp_starts_with(text, start))
         rp_parse_count(field(text, start).text, &task);
     return task;
 }

@@ -51,7 +51,7 @@ static FILE *open_entry(pid_t pid, const char *entry)
 
 static const char *value_of(const char *line, const char *key)
 {
-    return strncmp(line, key, strlen(key)) ? NULL : line + strlen(key);
+    return rp_starts_with(line, key) ? line + strlen(key) : NULL;
 }
 
 static bool read_process(pid_t pid, process *found)

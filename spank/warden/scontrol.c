@@ -33,7 +33,7 @@ void rp_scontrol_init(rp_scontrol *scontrol, const char *program, const rp_job *
 static char *inherit(const char *prefix)
 {
     for (char **entry = environ; *entry; entry++)
-        if (!strncmp(*entry, prefix, strlen(prefix)))
+        if (rp_starts_with(*entry, prefix))
             return *entry;
     return NULL;
 }
