@@ -140,9 +140,9 @@ static reprieve_status compare(const rehearsal *drill, const rp_path *one, const
     const char *name;
     json_t *phrase;
     void *next;
-    json_object_foreach_safe(differences->found, next, name,
-                             phrase) if (is_ignored(drill->plan, name))
-        json_object_del(differences->found, name);
+    json_object_foreach_safe(differences->found, next, name, phrase)
+        if (is_ignored(drill->plan, name))
+            json_object_del(differences->found, name);
     return status;
 }
 

@@ -42,7 +42,7 @@ struct rp_gpu {
 /* Within a visit: waits for an event on the training stream. Fails if that is junk by then. */
 reprieve_status rp_gpu_await_training(CUevent event);
 
-/* Within a visit: waits for what is queued on the lane, unless `queued` is a failure. */
+/* Within a visit: waits for what is queued on the lane. A failure in `queued` is the one given. */
 reprieve_status rp_lane_finish(rp_lane *lane, CUresult queued, const char *deed);
 
 #endif

@@ -340,7 +340,7 @@ void rp_table_leave(rp_table *table, rp_table_client *client, bool exited)
     /* Unbound first, so that nothing is granted to a connection that has gone. */
     ticket *entry, *next;
     DL_FOREACH2(client->tickets, entry, client_next)
-    entry->client = NULL;
+        entry->client = NULL;
     for (entry = client->tickets; exited && entry; entry = next) {
         next = entry->client_next;
         semaphore *of = entry->semaphore;

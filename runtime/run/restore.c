@@ -68,7 +68,7 @@ static reprieve_status restore(reprieve_run *run, const uint64_t *completed)
     run->resumed = message.count;
     run->finished = message.reasons & RP_FINISH;
     run->saved_step = message.step;
-    run->total = run->memory = RP_NEVER;
+    run->total = run->memory = RP_UNSET;
     run->reserve_at = message.step + WARM_UP_STEPS;
     rp_plan_duties(run);
     return message.reasons & RP_STOP_REASONS ? rp_stop(run, &message)

@@ -10,7 +10,7 @@
 
 /* A rank may be this many saves ahead of the slowest one. */
 #define RP_SAVES_OPEN_MAX 8
-#define RP_NEVER UINT64_MAX
+#define RP_UNSET UINT64_MAX
 
 typedef struct {
     void (*call)(void *argument);
@@ -67,7 +67,7 @@ struct reprieve_run {
     rp_share share; /* of that state; empty until worked out */
     rp_writer *writer;
     uint64_t reserve_at; /* the step after which the program's own use of memory is known */
-    uint64_t memory;     /* for background saves; RP_NEVER until worked out */
+    uint64_t memory;     /* for background saves; RP_UNSET until worked out */
     uint64_t saved_step; /* where the last save to resume from was begun, or was restored */
     uint64_t serial_step;
     uint32_t serials[2]; /* saves begun at serial_step: untagged, tagged */
@@ -111,7 +111,6 @@ reprieve_status rp_end_last_step(reprieve_run *run);
 
 /* save.c */
 reprieve_status rp_begin_save(reprieve_run *run, uint32_t reasons, const char *tag);
-reprieve_status rp_await_saves(reprieve_run *run);
 /* Sees to it that the steps completed so far are committed. */
 reprieve_status rp_commit_progress(reprieve_run *run, uint32_t reasons);
 reprieve_status rp_reserve_memory(reprieve_run *run);

@@ -12,7 +12,7 @@
 static uint64_t memory_for_saves(reprieve_run *run)
 {
     const rp_value *setting = &run->launch.settings.value[RP_SET_MEMORY];
-    if (run->memory == RP_NEVER)
+    if (run->memory == RP_UNSET)
         run->memory = setting->form == RP_GIVEN ? (uint64_t)setting->number
                                                 : rp_memory_headroom() / 2 / run->ranks_on_node;
     return run->memory;
@@ -99,7 +99,7 @@ reprieve_status rp_begin_save(reprieve_run *run, uint32_t reasons, const char *t
     return REPRIEVE_OK;
 }
 
-reprieve_status rp_await_saves(reprieve_run *run)
+static reprieve_status await_saves(reprieve_run *run)
 {
     run->parked_ms = run->is_stopping ? rp_now_ms() : 0;
     rp_message last = rp_member_await_saves(&run->member, 0);
@@ -112,18 +112,18 @@ reprieve_status rp_commit_progress(reprieve_run *run, uint32_t reasons)
     uint64_t step = rp_member_steps(&run->member);
     /* Otherwise save before waiting, because the other ranks may be waiting for this save. */
     if (run->saved_step == step) {
-        reprieve_status status = rp_await_saves(run);
+        reprieve_status status = await_saves(run);
         if (run->stage != RP_RUNNING || rp_member_has_committed(&run->member, step))
             return status;
     }
     reprieve_status status = rp_begin_save(run, reasons, NULL);
-    return status ? status : rp_await_saves(run);
+    return status ? status : await_saves(run);
 }
 
 reprieve_status reprieve_wait(reprieve_run *run)
 {
     reprieve_status status = rp_require(run, RP_RUNNING, "wait");
-    return status ? status : rp_await_saves(run);
+    return status ? status : await_saves(run);
 }
 
 static reprieve_status require_boundary(const reprieve_run *run, const char *call)
@@ -199,5 +199,5 @@ reprieve_status reprieve_finish(reprieve_run *run)
         return status;
     run->finished = true;
     run->member.loop_ended_at = reprieve_completed(run);
-    return (status = rp_begin_save(run, RP_FINISH, NULL)) ? status : rp_await_saves(run);
+    return (status = rp_begin_save(run, RP_FINISH, NULL)) ? status : await_saves(run);
 }

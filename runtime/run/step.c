@@ -9,7 +9,7 @@ void rp_plan_duties(reprieve_run *run)
 {
     uint64_t step = rp_member_steps(&run->member);
     uint64_t every = run->every_steps;
-    run->duty_at = every ? step - step % every + every : RP_NEVER;
+    run->duty_at = every ? step - step % every + every : RP_UNSET;
     if (run->reserve_at > step)
         run->duty_at = MIN(run->duty_at, run->reserve_at);
     if (run->vote.voter)

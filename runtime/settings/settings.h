@@ -52,7 +52,7 @@ typedef struct {
     const char *argument;
     const char *fallback;
     const char *help;
-    const char *accepts; /* completes "use ..." */
+    const char *accepts; /* completes "give ..." */
     bool (*parse)(const char *text, rp_value *value);
     /* Gives a value that is within the limit; NULL where a site can set none. */
     rp_value (*clamp)(const rp_value *value, const rp_value *limit);

@@ -71,7 +71,7 @@ static reprieve_status launch(const rp_plugin *plugin, spank_t spank, bool is_sc
     rp_settings settings = plugin->site;
     rp_settings_encode(&plugin->flags, flags);
     rp_settings_merge(&settings, flags);
-    reprieve_status status = rp_launch(&(rp_launch_plan){
+    reprieve_status status = rp_launch_warden(&(rp_launch_plan){
         .warden = plugin->warden,
         .scontrol = plugin->scontrol,
         .environment = environment,

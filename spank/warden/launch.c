@@ -110,7 +110,7 @@ static bool warden_loads(const rp_launch_plan *plan)
     return !error && !status;
 }
 
-reprieve_status rp_launch(const rp_launch_plan *plan)
+reprieve_status rp_launch_warden(const rp_launch_plan *plan)
 {
     if (plan->dormant && !warden_loads(plan))
         return rp_fail(REPRIEVE_ERR_SETTING, "the warden %s does not start", plan->warden);

@@ -1,6 +1,6 @@
 /* Putting the calling process under a warden. The plugin shares this, so it needs libc alone. */
-#ifndef RP_LAUNCH_H
-#define RP_LAUNCH_H
+#ifndef RP_WARDEN_LAUNCH_H
+#define RP_WARDEN_LAUNCH_H
 
 #include "settings/settings.h"
 
@@ -37,6 +37,6 @@ typedef struct {
 
 /* Forks. The original process becomes the warden, and the call returns in the new one. On failure
  * it returns in the original, with no warden. */
-reprieve_status rp_launch(const rp_launch_plan *plan);
+reprieve_status rp_launch_warden(const rp_launch_plan *plan);
 
 #endif

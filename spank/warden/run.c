@@ -54,7 +54,7 @@ static void export(void *context, const char *name, const char *value, bool over
 static reprieve_status start_warden(const rp_settings *settings)
 {
     /* A build may be used on a cluster other than the one it was made on. */
-    return rp_launch(&(rp_launch_plan){
+    return rp_launch_warden(&(rp_launch_plan){
         .warden = "/proc/self/exe",
         .scontrol = access(RP_SCONTROL, X_OK) ? "scontrol" : RP_SCONTROL,
         .environment = environ,

@@ -5,7 +5,7 @@
 /* `reprieve run [--setting=value ...] [--] COMMAND ...` */
 int rp_run_main(int argc, char **argv);
 
-/* `reprieve warden ...`, which only rp_launch() executes. */
+/* `reprieve warden ...`, which only rp_launch_warden() executes. */
 int rp_warden_main(int argc, char **argv);
 
 #endif
