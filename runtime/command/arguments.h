@@ -1,4 +1,4 @@
-/* The command line of the commands that work on stored checkpoints. */
+/* The command line of the commands that work on stored checkpoints, and refusals for all. */
 #ifndef RP_ARGUMENTS_H
 #define RP_ARGUMENTS_H
 

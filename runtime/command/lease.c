@@ -15,6 +15,7 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "command/arguments.h"
 #include "command/command.h"
 #include "lease/client.h"
 #include "settings/quantity.h"
@@ -52,15 +53,14 @@ typedef struct {
     char **command;
 } wishes;
 
-/* `word` is cut where a URL might begin. */
-static noreturn void refuse(const char *problem, const char *word)
+/* `word` is cut where a URL might begin, since that may hold a password. */
+static noreturn void refuse(const char *problem, char *word)
 {
-    rp_log("lease: %s%.*s; see \"reprieve lease --help\"", problem, (int)strcspn(word, "=:@"),
-           word);
-    exit(RP_EXIT_USAGE);
+    word[strcspn(word, "=:@")] = '\0';
+    rp_refuse("lease", problem, word);
 }
 
-static int64_t duration_in(const char *text)
+static int64_t duration_in(char *text)
 {
     int64_t ms;
     if (!rp_parse_duration(text, &ms))
@@ -73,13 +73,13 @@ static char *take_secret(char *argument)
 {
     char *copy = strdup(argument);
     if (!copy)
-        refuse("out of memory", "");
+        rp_refuse("lease", "out of memory", "");
     if (strchr(argument, '@'))
         memset(argument, '*', strlen(argument));
     return copy;
 }
 
-static void take_option(wishes *given, int letter, const char *word)
+static void take_option(wishes *given, int letter, char *word)
 {
     switch (letter) {
     case 'h':
@@ -137,11 +137,11 @@ static wishes read_wishes(int argc, char **argv)
     }
     given.command = argv + optind;
     if (!given.name)
-        refuse("give the semaphore's name", "");
+        rp_refuse("lease", "give the semaphore's name", "");
     if (!given.action == !*given.command)
-        refuse("give one of a command, --show and --close", "");
+        rp_refuse("lease", "give one of a command, --show and --close", "");
     if (*given.command && strstr(*given.command, "://"))
-        refuse("give the server after --url", "");
+        rp_refuse("lease", "give the server after --url", "");
     return given;
 }
 

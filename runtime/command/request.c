@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "base/process.h"
 #include "base/reason.h"
+#include "command/arguments.h"
 #include "command/command.h"
 #include "run/requests.h"
 #include "settings/quantity.h"
@@ -16,7 +16,7 @@ static int request(int argc, char **argv, uint32_t reason, const char *purpose)
     static const struct option options[] = {
         {"timeout", required_argument, NULL, 't'}, {"help", no_argument, NULL, 'h'}, {0}};
     int64_t timeout_ms = 30 * RP_MINUTE_MS;
-    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
+    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
         if (option == 'h') {
             printf("usage: reprieve %s [--timeout=DURATION] DIRECTORY\n\n%s\n"
                    "It works from any node that sees the directory.\n\n"
@@ -25,16 +25,13 @@ static int request(int argc, char **argv, uint32_t reason, const char *purpose)
             return EXIT_SUCCESS;
         }
         if (option != 't')
-            return RP_EXIT_USAGE;
-        if (!rp_parse_duration(optarg, &timeout_ms)) {
-            rp_log("--timeout: cannot use \"%s\"; give a duration such as 90s or 5m", optarg);
-            return RP_EXIT_USAGE;
-        }
+            rp_refuse_option(option, argv);
+        if (!rp_parse_duration(optarg, &timeout_ms))
+            rp_refuse(argv[0], "--timeout takes a duration such as 90s or 5m, not ", optarg);
     }
-    if (optind != argc - 1) {
-        rp_log("%s: give one run directory; see \"reprieve %s --help\"", argv[0], argv[0]);
-        return RP_EXIT_USAGE;
-    }
+    if (optind != argc - 1)
+        rp_refuse(argv[0], "give one run directory", "");
+
     char answer[RP_ANSWER_MAX];
     if (rp_request(rp_redirect(argv[optind]).text, reason, timeout_ms, answer)) {
         rp_log("%s", rp_error());
