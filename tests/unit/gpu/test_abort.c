@@ -24,14 +24,6 @@ static void start_with_commit(int kind, const char *setting)
     meet_others();
 }
 
-static reprieve_status step_until_failure(void)
-{
-    reprieve_status status;
-    while (!(status = reprieve_step(run)))
-        continue;
-    return status;
-}
-
 static void close_with_nothing_saved(void)
 {
     ck_assert_int_lt(reprieve_save(run, NULL), 0);
@@ -58,7 +50,7 @@ static void stall(int variant)
                       HANG);
     if (rank == 1) {
         await_mark(2 * RANKS + 1);
-        assert_fails(step_until_failure(), REPRIEVE_ERR_PEER, "rank 0");
+        assert_fails(step_to_the_end(), REPRIEVE_ERR_PEER, "rank 0");
     } else {
         int64_t began_ms = rp_now_ms();
         if (comm && variant != IN_THE_VOTE) {
@@ -67,7 +59,7 @@ static void stall(int variant)
             assert_cuda(gpu.StreamSynchronize(stream));
             ck_assert(rp_cuda_is_tainted());
         }
-        assert_fails(step_until_failure(), REPRIEVE_ERR_GPU, "has not moved for 2s");
+        assert_fails(step_to_the_end(), REPRIEVE_ERR_GPU, "has not moved for 2s");
         ck_assert_int_ge(rp_now_ms() - began_ms, HANG_MS / 2);
         ck_assert(rp_cuda_is_tainted());
     }
@@ -89,7 +81,7 @@ static void freeze_rank_0(int kind)
         raise(SIGSTOP);
         return;
     }
-    assert_fails(step_until_failure(), REPRIEVE_ERR_GPU, "has not moved");
+    assert_fails(step_to_the_end(), REPRIEVE_ERR_GPU, "has not moved");
     close_with_nothing_saved();
     kill(world->pids[0], SIGKILL);
 }
@@ -108,7 +100,7 @@ static void die(int variant)
         raise(SIGKILL);
     reduce_something();
     gpu.StreamSynchronize(stream);
-    ck_assert_int_lt(step_until_failure(), 0);
+    ck_assert_int_lt(step_to_the_end(), 0);
     close_with_nothing_saved();
 
     assert_ok(reprieve_open(&run, "another", NULL));
@@ -127,7 +119,7 @@ static void lose_the_network(int kind)
     if (rank == 1)
         setenv("DOUBLE_NCCL_ERROR_AT", "6", 1);
     start_with_commit(kind, NULL);
-    assert_fails(step_until_failure(), rank ? REPRIEVE_ERR_GPU : REPRIEVE_ERR_PEER, "NCCL error 2");
+    assert_fails(step_to_the_end(), rank ? REPRIEVE_ERR_GPU : REPRIEVE_ERR_PEER, "NCCL error 2");
     close_with_nothing_saved();
 }
 
@@ -171,25 +163,10 @@ static void ignore(void *context)
     (void)context;
 }
 
-static reprieve_status keep_waiting(void *context)
-{
-    (void)context;
-    return REPRIEVE_OK;
-}
-
 /* Rank 0 gives up while it connects, and rank 1 then in its first collective. */
 static void come_too_late(int lag)
 {
-    rp_voter *voter;
-    rp_voter_setup setup = {.stream = stream,
-                            .lag = lag,
-                            .rank = rank,
-                            .ranks = RANKS,
-                            .patience_ms = HANG_MS,
-                            .on_broken = ignore,
-                            .on_waiting = keep_waiting};
-    char id[RP_VOTER_ID_MAX];
-    assert_ok(rp_voter_new(&voter, &setup, rank ? id : world->id_text));
+    rp_voter *voter = new_voter(lag, HANG_MS, ignore);
     await_mark(rank);
     assert_fails(rp_voter_start(voter, world->id_text), REPRIEVE_ERR_GPU,
                  rank ? "" : "has not connected for 2s");
@@ -208,7 +185,7 @@ static void ruin_one_device(int kind)
     start_with_commit(kind, HANG);
     if (rank == 1)
         gpu_trap(stream);
-    ck_assert_int_lt(step_until_failure(), 0);
+    ck_assert_int_lt(step_to_the_end(), 0);
     close_with_nothing_saved();
 }
 

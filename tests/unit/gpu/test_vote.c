@@ -20,26 +20,12 @@ static void take_steps(int count)
         assert_ok(reprieve_step(run));
 }
 
-static reprieve_status step_to_the_end(void)
-{
-    reprieve_status status;
-    while (!(status = reprieve_step(run)))
-        continue;
-    return status;
-}
-
 static void close_at_one_step(void)
 {
     world->steps[rank] = reprieve_completed(run);
     assert_ok(reprieve_close(run));
     meet_others();
     ck_assert_uint_eq(world->steps[0], world->steps[1]);
-}
-
-static reprieve_status keep_waiting(void *context)
-{
-    (void)context;
-    return REPRIEVE_OK;
 }
 
 static void fail_test(void *context)
@@ -51,16 +37,7 @@ static void fail_test(void *context)
 /* There is no run here, and so no link. */
 static void vote_alone(int lag)
 {
-    rp_voter *voter;
-    rp_voter_setup setup = {.stream = stream,
-                            .lag = lag,
-                            .rank = rank,
-                            .ranks = RANKS,
-                            .patience_ms = 60000,
-                            .on_broken = fail_test,
-                            .on_waiting = keep_waiting};
-    char id[RP_VOTER_ID_MAX];
-    assert_ok(rp_voter_new(&voter, &setup, rank ? id : world->id_text));
+    rp_voter *voter = new_voter(lag, 60000, fail_test);
     meet_others();
     assert_ok(rp_voter_start(voter, world->id_text));
     for (uint64_t step = 1; step < 50; step++) {

@@ -108,6 +108,35 @@ int reduce_something(void)
                 : 0;
 }
 
+reprieve_status step_to_the_end(void)
+{
+    reprieve_status status;
+    while (!(status = reprieve_step(run)))
+        continue;
+    return status;
+}
+
+static reprieve_status keep_waiting(void *context)
+{
+    (void)context;
+    return REPRIEVE_OK;
+}
+
+rp_voter *new_voter(uint32_t lag, int64_t patience_ms, void (*on_broken)(void *context))
+{
+    rp_voter *voter;
+    rp_voter_setup setup = {.stream = stream,
+                            .lag = lag,
+                            .rank = rank,
+                            .ranks = RANKS,
+                            .patience_ms = patience_ms,
+                            .on_broken = on_broken,
+                            .on_waiting = keep_waiting};
+    char id[RP_VOTER_ID_MAX];
+    assert_ok(rp_voter_new(&voter, &setup, rank ? id : world->id_text));
+    return voter;
+}
+
 size_t count_commits(void)
 {
     glob_t found = {0};

@@ -6,6 +6,7 @@
 
 #include "device.h"
 #include "gpu/collectives.h"
+#include "gpu/voter.h"
 #include "reprieve_cuda.h"
 
 #define RANKS 2
@@ -47,6 +48,10 @@ void open_run(const char *setting);
 void start_run(int kind, uint32_t lag, const char *setting);
 /* Queues a collective of the program's own. Gives NCCL's result. */
 int reduce_something(void);
+/* Gives the first result that is not REPRIEVE_OK. */
+reprieve_status step_to_the_end(void);
+/* With no run. Rank 0 leaves the id to start with in `world->id_text`. */
+rp_voter *new_voter(uint32_t lag, int64_t patience_ms, void (*on_broken)(void *context));
 size_t count_commits(void);
 
 #endif

@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 #include <glob.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/param.h>
+#include <sys/wait.h>
 
 uint64_t next_random(uint64_t *seed)
 {
@@ -234,4 +236,36 @@ void inject(const char *variable, const char *value)
 void stop_injecting(void)
 {
     unsetenv("FAULT_DIR");
+}
+
+int live_with(fault planned, int (*life)(int variant), int variant)
+{
+    pid_t child = fork();
+    if (!child) {
+        char number[16];
+        RP_FORMAT(number, "%d", planned.point);
+        inject(planned.variable, number);
+        inject("FAULT_FIRED", "fired");
+        _exit(life(variant));
+    }
+    int status;
+    ck_assert_int_eq(waitpid(child, &status, 0), child);
+    ck_assert(WIFEXITED(status) || WTERMSIG(status) == SIGKILL);
+    return status;
+}
+
+int at_every_point(bool kills, void (*survive)(fault planned, int variant), int variant)
+{
+    int point = 0;
+    for (bool fired = true; fired;) {
+        char folder[] = "point-XXXXXX";
+        ck_assert(mkdtemp(folder) && !chdir(folder));
+        survive((fault){kills ? "FAULT_KILL_AT" : "FAULT_FAIL_AT", ++point}, variant);
+        const char *left = names(".reprieve/*/*");
+        ck_assert_msg(!strchr(left, ' ') && strstr(left, "released.json"), "point %d: %s", point,
+                      left);
+        fired = !access("fired", F_OK);
+        ck_assert(!chdir(".."));
+    }
+    return point;
 }

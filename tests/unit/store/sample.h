@@ -77,4 +77,17 @@ void shell(const char *command);
 void inject(const char *variable, const char *value);
 void stop_injecting(void);
 
+/* Has the operation with this number fail, or kill the process. */
+typedef struct {
+    const char *variable;
+    int point;
+} fault;
+
+/* Calls `life` in a child that meets the fault, and exits with its result. Gives the wait status.
+ */
+int live_with(fault planned, int (*life)(int variant), int variant);
+/* Calls `survive` for one point after another, each in a fresh folder, until the fault no longer
+ * fires. Each must leave only a released epoch behind. Gives the number of calls. */
+int at_every_point(bool kills, void (*survive)(fault planned, int variant), int variant);
+
 #endif

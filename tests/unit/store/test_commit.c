@@ -1,8 +1,6 @@
 #include <fcntl.h>
-#include <signal.h>
 #include <stdio.h>
 #include <sys/inotify.h>
-#include <sys/wait.h>
 
 #include "sample.h"
 
@@ -176,43 +174,35 @@ START_TEST(a_discarded_or_unfinished_save_leaves_nothing)
 }
 END_TEST
 
-/* Claims, saves step 3, sets step 1 aside and prunes, as far as it can. Exits 0 if it committed. */
-static void run_one_life(void)
+/* Claims, saves step 3, sets step 1 aside and prunes, as far as it can. Gives 0 if it committed. */
+static int run_one_life(int variant)
 {
+    (void)variant;
     rp_owner *owner;
     rp_job job = job_numbered(RP_NONE, 0);
     if (rp_owner_claim(&owner, here(), &job, NULL))
-        _exit(1);
+        return 1;
     char staging[PATH_MAX];
     rp_staging_path(staging, here(), rp_owner_epoch(owner), 3, 0);
     sample state = sample_of_bytes(STEP_STATE_SIZE, 3);
     outcome saved = try_save(state.state, staging, 0, SNAPSHOT);
     if (saved.status || commit_staged(owner, 3, &saved.shard, ""))
-        _exit(1);
+        return 1;
     if (!rp_set_aside(owner, "step-000000001"))
         prune_to(owner, 1);
     rp_owner_release(owner);
-    _exit(0);
+    return 0;
 }
 
-static bool survives_fault(const char *variable, int point)
+static void survive(fault planned, int variant)
 {
+    int point = planned.point;
     rp_owner *earlier = owner_with_steps(2);
     write_file("step-000000002/mine", "");
     rp_owner_release(earlier);
     shell("mkdir -p " EPOCH_1 "/save-9-0; touch " EPOCH_1 "/save-9-0/rank-00000.safetensors");
 
-    pid_t child = fork();
-    if (!child) {
-        char number[16];
-        RP_FORMAT(number, "%d", point);
-        inject(variable, number);
-        inject("FAULT_FIRED", "fired");
-        run_one_life();
-    }
-    int status;
-    ck_assert_int_eq(waitpid(child, &status, 0), child);
-    ck_assert(WIFEXITED(status) || WTERMSIG(status) == SIGKILL);
+    int status = live_with(planned, run_one_life, variant);
     uint64_t step = assert_all_whole();
     ck_assert_msg(step == 3 || (step == 2 && status), "point %d: at step %d", point, (int)step);
 
@@ -220,21 +210,11 @@ static bool survives_fault(const char *variable, int point)
     ck_assert_str_eq(latest(), step == 3 ? "step-000000003" : "step-000000002");
     ck_assert_msg(*names("*step-000000002/mine"), "point %d lost the user's file", point);
     ck_assert_msg(*names("*step-000000001/rank*"), "point %d lost what was set aside", point);
-    const char *left = names(".reprieve/*/*");
-    ck_assert_msg(!strchr(left, ' ') && strstr(left, "released.json"), "point %d: %s", point, left);
-    return !access("fired", F_OK);
 }
 
 START_TEST(a_kill_or_failure_at_any_point_loses_nothing_and_leaves_nothing)
 {
-    int point = 0;
-    for (bool fired = true; fired;) {
-        char folder[] = "point-XXXXXX";
-        ck_assert(mkdtemp(folder) && !chdir(folder));
-        fired = survives_fault(_i ? "FAULT_KILL_AT" : "FAULT_FAIL_AT", ++point);
-        ck_assert(!chdir(".."));
-    }
-    ck_assert_int_gt(point, 30);
+    ck_assert_int_gt(at_every_point(_i, survive, 0), 30);
 }
 END_TEST
 

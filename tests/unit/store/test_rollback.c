@@ -1,6 +1,3 @@
-#include <signal.h>
-#include <sys/wait.h>
-
 #include "sample.h"
 #include "store/rollback.h"
 
@@ -142,20 +139,16 @@ START_TEST(a_requeued_job_does_not_roll_back_again_but_another_job_does)
 }
 END_TEST
 
-static bool survives_fault(const char *variable, int point, size_t which)
+static int roll_back_once(int which)
 {
+    return roll_back_as(job_numbered(7, 0), choices[which]) != REPRIEVE_OK;
+}
+
+static void survive(fault planned, int which)
+{
+    int point = planned.point;
     train();
-    pid_t child = fork();
-    if (!child) {
-        char number[16];
-        RP_FORMAT(number, "%d", point);
-        inject(variable, number);
-        inject("FAULT_FIRED", "fired");
-        _exit(roll_back_as(job_numbered(7, 0), choices[which]) != REPRIEVE_OK);
-    }
-    int status;
-    ck_assert_int_eq(waitpid(child, &status, 0), child);
-    ck_assert(WIFEXITED(status) || WTERMSIG(status) == SIGKILL);
+    int status = live_with(planned, roll_back_once, which);
     assert_all_whole();
     uint64_t step = resume_step();
     ck_assert_msg(step == targets[which] || (step == 6 && status), "point %d: at step %d", point,
@@ -164,21 +157,11 @@ static bool survives_fault(const char *variable, int point, size_t which)
     assert_ok(roll_back_as(job_numbered(7, 1), choices[which]));
     ck_assert_msg(resume_step() == targets[which], "point %d: not rolled back once", point);
     shell("for n in 1 2 3 4 5 6; do test -f *step-00000000$n/rank-00000.safetensors || exit; done");
-    const char *left = names(".reprieve/*/*");
-    ck_assert_msg(!strchr(left, ' ') && strstr(left, "released.json"), "point %d: %s", point, left);
-    return !access("fired", F_OK);
 }
 
 START_TEST(after_a_kill_or_failure_at_any_point_a_requeue_has_rolled_back_once)
 {
-    int point = 0;
-    for (bool fired = true; fired;) {
-        char folder[] = "point-XXXXXX";
-        ck_assert(mkdtemp(folder) && !chdir(folder));
-        fired = survives_fault(_i % 2 ? "FAULT_KILL_AT" : "FAULT_FAIL_AT", ++point, _i / 2);
-        ck_assert(!chdir(".."));
-    }
-    ck_assert_int_gt(point, 20);
+    ck_assert_int_gt(at_every_point(_i % 2, survive, _i / 2), 20);
 }
 END_TEST
 
