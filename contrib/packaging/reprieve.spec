@@ -48,9 +48,10 @@ meson install -C build --no-rebuild --destdir=%{buildroot}
 find %{buildroot}%{_datadir} ! -type d ! -path '%{buildroot}%{_datadir}/reprieve/*' \
     ! -path '*/man3/*' -printf '%{_datadir}/%%P*\n' >data.list
 echo %{_datadir}/reprieve >>data.list
+rm -r docs/man # their sources are no part of the manual
 
 %files -f data.list
-%doc README.md CHANGELOG.md docs/*.md
+%doc README.md CHANGELOG.md docs
 %{_bindir}/reprieve
 %{_libdir}/slurm/spank_reprieve.so
 
