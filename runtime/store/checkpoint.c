@@ -43,7 +43,7 @@ void rp_checkpoint_close(reprieve_checkpoint *checkpoint)
         rp_shard_close(checkpoint->files[rank]);
     free(checkpoint->files);
     rp_manifest_free(&checkpoint->manifest);
-    rp_buffer_release(&checkpoint->scratch);
+    rp_buffer_release(&checkpoint->scratch.buffer);
     rp_state_free(checkpoint->wanted);
     free(checkpoint);
 }

@@ -13,7 +13,7 @@ struct reprieve_checkpoint {
     rp_manifest manifest;
     rp_shard_file **files;
     rp_gpu *const *gpu; /* where a run keeps its device, if it has one; else NULL */
-    rp_buffer scratch;
+    rp_scratch scratch;
     rp_state *wanted; /* by reprieve_want(), since the last reprieve_read() */
 };
 

@@ -137,10 +137,15 @@ static reprieve_status search_file(plan *work, uint32_t rank, bool is_first)
     const rp_state *index = rp_shard_index(file);
     rp_layout *layout = &work->layouts[rank];
     layout->size = rp_shard_data_size(file);
-    RP_EACH_TENSOR(stored, index)
-        if ((is_first || stored->spec.shared) &&
+    /* Only an exact match has to see what is not wanted. */
+    bool by_name = !work->exact && HASH_COUNT(work->state->tensors) < HASH_COUNT(index->tensors);
+    const rp_state *fewer = by_name ? work->state : index;
+    RP_EACH_TENSOR(tensor, fewer) {
+        const rp_tensor *stored = by_name ? rp_state_find_namesake(index, tensor) : tensor;
+        if (stored && (is_first || stored->spec.shared) &&
             (status = place(work, stored, rp_state_offset(index, stored), layout)))
             return status;
+    }
     rp_layout_sort(layout);
     rp_layout_sort(gpu_part(work, layout));
     return REPRIEVE_OK;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -234,7 +235,7 @@ static uint64_t bytes_to_read(const reading *job)
 }
 
 static reprieve_status read_between(rp_shard_file *file, const rp_layout *layout, uint64_t begin,
-                                    uint64_t end, rp_buffer *scratch)
+                                    uint64_t end, rp_scratch *scratch)
 {
     rp_layout nowhere = {.size = rp_shard_data_size(file)};
     reading job = {.file = file, .layout = layout ? layout : &nowhere, .all = !layout};
@@ -247,10 +248,11 @@ static reprieve_status read_between(rp_shard_file *file, const rp_layout *layout
     job.piece = file->cached && !job.layout->gpu ? RP_CHUNK : RP_SPAN;
     job.slot_size = MIN(job.piece, rp_round_up(job.layout->size, RP_BLOCK));
     size_t threads = rp_crew_size(rp_pieces(size, RP_SPAN), file->cached ? 1 : READS_IN_FLIGHT);
-    if ((status = rp_buffer_ensure(scratch, threads * job.slot_size)))
+    scratch->file = NULL;
+    if ((status = rp_buffer_ensure(&scratch->buffer, threads * job.slot_size)))
         return status;
-    job.slots = scratch->bytes;
-    rp_buffer_pin(scratch, job.layout->gpu);
+    job.slots = scratch->buffer.bytes;
+    rp_buffer_pin(&scratch->buffer, job.layout->gpu);
     const rp_layout *on_gpu = job.layout->on_gpu;
     if (job.layout->gpu &&
         (status = rp_image_new(&job.image, job.layout->gpu, on_gpu->extents, on_gpu->count, false)))
@@ -270,18 +272,36 @@ static reprieve_status read_between(rp_shard_file *file, const rp_layout *layout
     return job.failure ? read_failure(file, job.failure) : REPRIEVE_OK;
 }
 
-reprieve_status rp_shard_read(rp_shard_file *file, const rp_layout *layout, rp_buffer *scratch)
+static reprieve_status read_within(rp_shard_file *file, const rp_layout *layout, uint64_t chunk,
+                                   rp_scratch *scratch)
+{
+    uint64_t begin = chunk * RP_CHUNK;
+    if (scratch->file == file && scratch->chunk == chunk) {
+        for (const rp_extent *to = layout->extents; to < layout->extents + layout->count; to++)
+            memcpy(to->data, scratch->buffer.bytes + (to->offset - begin), to->size);
+        return REPRIEVE_OK;
+    }
+    reprieve_status status = read_between(file, layout, begin, begin + RP_CHUNK, scratch);
+    scratch->file = status ? NULL : file;
+    scratch->chunk = chunk;
+    return status;
+}
+
+reprieve_status rp_shard_read(rp_shard_file *file, const rp_layout *layout, rp_scratch *scratch)
 {
     if (layout->gpu)
         return read_between(file, layout, 0, layout->size, scratch);
     if (!layout->count)
         return REPRIEVE_OK;
     const rp_extent *last = &layout->extents[layout->count - 1];
-    return read_between(file, layout, layout->extents->offset, last->offset + last->size, scratch);
+    uint64_t begin = layout->extents->offset, end = last->offset + last->size;
+    if (begin < end && begin / RP_CHUNK == (end - 1) / RP_CHUNK)
+        return read_within(file, layout, begin / RP_CHUNK, scratch);
+    return read_between(file, layout, begin, end, scratch);
 }
 
 reprieve_status rp_shard_check(rp_shard_file *file, uint64_t offset, uint64_t size,
-                               rp_buffer *scratch)
+                               rp_scratch *scratch)
 {
     return read_between(file, NULL, offset, offset + size, scratch);
 }

@@ -10,7 +10,7 @@ typedef struct {
     rp_progress progress;
     uint64_t done;
     uint64_t total;
-    rp_buffer scratch;
+    rp_scratch scratch;
 
     rp_verdict_fn *on_verdict;
     void *context;
@@ -52,7 +52,7 @@ reprieve_status rp_verify_folder(const char *folder, rp_progress progress)
     audit job = {.progress = progress};
     uint64_t sequence;
     reprieve_status status = check_folder(&job, folder, &sequence);
-    rp_buffer_release(&job.scratch);
+    rp_buffer_release(&job.scratch.buffer);
     return status;
 }
 
@@ -105,7 +105,7 @@ reprieve_status rp_verify(const char *path, rp_choice choice, rp_progress progre
         else
             status = judge_chosen(&job, path, choice);
     }
-    rp_buffer_release(&job.scratch);
+    rp_buffer_release(&job.scratch.buffer);
     if (!status && !job.judged)
         return rp_fail(REPRIEVE_ERR_SYSTEM,
                        "the run in %s prunes its checkpoints faster than they can be read", path);
