@@ -88,6 +88,20 @@ def _stored_form(
     return tensor.data_ptr(), U8, (*tensor.shape, tensor.itemsize), sharing
 
 
+def _staging_for(tensor: torch.Tensor) -> torch.Tensor:
+    staged = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+    _reprieve.prefer_huge_pages(staged.data_ptr(), staged.nbytes)
+    return staged
+
+
+def _unstage(staged: torch.Tensor, tensor: torch.Tensor) -> None:
+    # Elements that share memory cannot be written to, so take one of each.
+    one = tuple(slice(None) if stride else slice(1) for stride in tensor.stride())
+    # A transposing copy is several times as fast if it writes in the order of memory.
+    axes = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+    tensor.detach()[one].permute(axes).copy_(staged[one].permute(axes))
+
+
 def _check_dense(tensor: torch.Tensor, path: str) -> None:
     if type(tensor) not in (_Tensor, torch.nn.Parameter):
         raise unsavable(path, f"it holds a {type(tensor).__name__}; use a plain tensor")
@@ -116,7 +130,9 @@ def _encode_any(encoder: Encoder, tensor: Any, path: str) -> Node:
     # A contiguous copy on the GPU could run the job out of memory there.
     in_place = tensor.is_contiguous() and _is_within_reach(encoder, tensor)
     staged = tensor.detach() if in_place else tensor.detach().cpu()
-    staged = staged.resolve_conj().resolve_neg().contiguous()
+    staged = staged.resolve_conj().resolve_neg()
+    if not staged.is_contiguous():
+        staged = _staging_for(staged).copy_(staged)
     if in_place:  # its memory may belong to another stream, and be freed before the pack has run
         staged.record_stream(torch.cuda.current_stream(staged.device))
     name = encoder.name_for(path)
@@ -206,10 +222,8 @@ def _want_any(decoder: Decoder, name: str, facts: dict[str, Any], tensor: torch.
     staged = local
     is_plain = local.is_contiguous() and not local.is_neg() and not local.is_conj()
     if not (is_plain and (local.is_cpu or _is_within_reach(decoder, local))):
-        staged = torch.empty(local.shape, dtype=local.dtype, device="cpu")
-        # Elements that share memory cannot be written to, so take one of each.
-        one = tuple(slice(None) if stride else slice(1) for stride in local.stride())
-        decoder.after_read.append(lambda: local.detach()[one].copy_(staged[one]))
+        staged = _staging_for(local)
+        decoder.after_read.append(lambda: _unstage(staged, local))
     decoder.alive.append(staged)
     decoder.tensors.append((name, *_stored_form(staged, sharing)))
 
