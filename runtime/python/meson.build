@@ -15,6 +15,7 @@ python.extension_module(
   'extension/module.c',
   'extension/run.c',
   'extension/tensors.c',
+  'extension/tree.c',
   c_args: has_gil ? ['-DPy_LIMITED_API=0x030b0000'] : [],
   dependencies: [libreprieve, python_headers],
   install: true,

@@ -48,4 +48,7 @@ extern PyMethodDef rp_py_tensor_functions[];
 /* A reprieve_reader that calls the Python function given as its argument. */
 reprieve_status rp_py_read(void *function, reprieve_checkpoint *checkpoint);
 
+/* tree.c */
+extern PyMethodDef rp_py_tree_functions[];
+
 #endif

@@ -11,6 +11,7 @@ PyMODINIT_FUNC PyInit__reprieve(void)
                    PyModule_AddFunctions(module, rp_py_lease_functions) ||
                    PyModule_AddFunctions(module, rp_py_run_functions) ||
                    PyModule_AddFunctions(module, rp_py_tensor_functions) ||
+                   PyModule_AddFunctions(module, rp_py_tree_functions) ||
                    PyModule_AddStringConstant(module, "VERSION", reprieve_version())))
         Py_CLEAR(module);
     return module;

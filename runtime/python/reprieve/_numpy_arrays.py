@@ -16,6 +16,8 @@ _CODES = {
         **{"f2": 11, "f4": 13, "f8": 14},
     }.items()
 }
+_DESCRIPTIONS = {dtype: dtype.str for dtype in _CODES}
+_DESCRIBED = {description: dtype for dtype, description in _DESCRIPTIONS.items()}
 
 
 def _stored_form(array: np.ndarray[Any, Any]) -> tuple[int, tuple[int, ...]]:
@@ -25,6 +27,8 @@ def _stored_form(array: np.ndarray[Any, Any]) -> tuple[int, tuple[int, ...]]:
 
 
 def _describe_dtype(encoder: Encoder, dtype: np.dtype[Any], path: str) -> Node:
+    if usual := _DESCRIPTIONS.get(dtype):
+        return usual
     description = None if dtype.hasobject or dtype.isbuiltin == 2 else dtype_to_descr(dtype)
     if description is None or descr_to_dtype(description) != dtype:
         raise unsavable(path, f"NumPy's type {dtype} is not plain data; convert it")
@@ -34,7 +38,7 @@ def _describe_dtype(encoder: Encoder, dtype: np.dtype[Any], path: str) -> Node:
 def _encode_array(encoder: Encoder, array: np.ndarray[Any, Any], path: str) -> Node:
     dtype = _describe_dtype(encoder, array.dtype, path)
     name = encoder.name_for(path)
-    shared = covers(encoder.replicated_names, path)
+    shared = bool(encoder.replicated_names) and covers(encoder.replicated_names, path)
     encoder.tensors.append((name, np.asarray(array, order="C"), *_stored_form(array), shared))
     return ["numpy.ndarray", name, shared, dtype]
 
@@ -50,6 +54,8 @@ def encoder_for(kind: type) -> Callable[[Encoder, Any, str], Node] | None:
 
 
 def _decode_dtype(decoder: Decoder, node: Node) -> np.dtype[Any]:
+    if type(node) is str and node in _DESCRIBED:
+        return _DESCRIBED[node]
     dtype = descr_to_dtype(decoder.decode(node))
     if dtype.hasobject:  # stored bytes would be taken for pointers
         raise MismatchError(f"the checkpoint holds NumPy's type {dtype}, which is not plain data")

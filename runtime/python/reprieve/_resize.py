@@ -17,9 +17,8 @@ _ITEM_SIZES = (1, 1, 1, 2, 2, 4, 4, 8, 8, 1, 1, 2, 2, 4, 8)  # by reprieve_dtype
 
 def _own_tensor(node: Node) -> str | None:
     kind = node[0] if type(node) is list else None
-    is_own = (
-        kind in ("bytes", "bytearray") or kind in ("torch.Tensor", "numpy.ndarray") and not node[2]
-    )
+    may_be_shared = kind in ("torch.Tensor", "numpy.ndarray")
+    is_own = not node[2] if may_be_shared else kind in ("bytes", "bytearray", "floats")
     return str(node[1]) if is_own else None
 
 

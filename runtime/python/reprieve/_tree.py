@@ -3,17 +3,18 @@
 Only the types named here are ever built, so loading runs no stored code.
 """
 
+import array
 import collections
 import contextlib
 import gc
 import math
 import pathlib
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import _reprieve
-from _reprieve import Error, MismatchError, UsageError
+from _reprieve import Error, MismatchError, UsageError, are_own_nodes
 
 if TYPE_CHECKING:
     from _reprieve import Tensor
@@ -44,7 +45,9 @@ _SCALARS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     collections.deque: (lambda d: (list(d), d.maxlen), lambda parts: collections.deque(*parts)),
 }
 _SCALARS_BY_NAME = {kind.__name__: build for kind, (_, build) in _SCALARS.items()}
-U8 = 1
+U8, _F64 = 1, 14
+# As text, a float takes ten times as long as in a tensor.
+_PACKED_FLOATS_MIN = 1024
 # The device whose tensors the runtime reaches in place; None until the first one is met.
 NO_GPU = -1
 
@@ -116,8 +119,7 @@ class Encoder:
         return (_ENCODERS.get(kind) or _find_encoder(kind, path))(self, value, path)
 
     def _number(self, value: float, path: str) -> Node:
-        fits = abs(value) < 2**53 if type(value) is int else math.isfinite(value)
-        return value if fits else self._scalar(value, path)
+        return value if are_own_nodes([value]) else self._scalar(value, path)
 
     def _scalar(self, value: Any, path: str) -> Node:
         return [type(value).__name__, self.encode(_SCALARS[type(value)][0](value), path)]
@@ -128,12 +130,25 @@ class Encoder:
         return [type(value).__name__, name]
 
     def _sequence(self, value: Iterable[Any], path: str) -> Node:
-        items = [self.encode(item, f"{path}.{index}") for index, item in enumerate(value)]
+        items = list(value)
+        if not are_own_nodes(items):
+            items = [self.encode(item, f"{path}.{index}") for index, item in enumerate(items)]
         return [type(value).__name__, items]
+
+    def _ordered(self, value: Sequence[Any], path: str) -> Node:
+        if len(value) < _PACKED_FLOATS_MIN or set(map(type, value)) != {float}:
+            return self._sequence(value, path)
+        name, numbers = self.name_for(path), array.array("d", value)
+        self.tensors.append((name, numbers, _F64, (len(numbers),), False))
+        return ["floats", name, type(value).__name__]
 
     def _items(self, value: dict[Any, Any], path: str) -> list[Node]:
         prefix = path and path + "."
-        keys = [key if type(key) is str else self.encode(key, f"{prefix}key") for key in value]
+        keys, items = list(value), list(value.values())
+        if not are_own_nodes(keys):
+            keys = [self.encode(key, f"{prefix}key") for key in keys]
+        if are_own_nodes(items):
+            return [keys, items]
         # This loop is most of the cost of saving many small tensors.
         find, encode = _ENCODERS.get, Encoder.encode
         return [keys, [find(type(v), encode)(self, v, f"{prefix}{k}") for k, v in value.items()]]
@@ -152,6 +167,8 @@ _ENCODERS: dict[type, Callable[[Encoder, Any, str], Node]] = {
     **dict.fromkeys(_SCALARS, Encoder._scalar),
     **dict.fromkeys(_SEQUENCES.values(), Encoder._sequence),
     **dict.fromkeys(_MAPPINGS.values(), Encoder._mapping),
+    list: Encoder._ordered,
+    tuple: Encoder._ordered,
     int: Encoder._number,
     float: Encoder._number,
     bytes: Encoder._bytes,
@@ -204,10 +221,10 @@ class Decoder:
     def describe(self, name: str) -> tuple[int, tuple[int, ...]]:
         return _reprieve.describe(self.checkpoint, self.rank, name)
 
-    def read_bytes(self, name: str) -> bytearray:
+    def read_bytes(self, name: str, code: int = U8, item_size: int = 1) -> bytearray:
         shape = self.describe(name)[1]
-        data = bytearray(math.prod(shape))
-        _reprieve.read(self.checkpoint, self.rank, [(name, data, U8, shape, False)])
+        data = bytearray(math.prod(shape) * item_size)
+        _reprieve.read(self.checkpoint, self.rank, [(name, data, code, shape, False)])
         return data
 
     def read(self) -> None:
@@ -237,8 +254,15 @@ class Decoder:
         kind, items = node
         if isinstance(into, Exactly):
             return self._items(range(len(items)), items, into, path)
-        like = into if isinstance(into, Like) else None
-        return _SEQUENCES[kind](self.decode(item, like) for item in items)
+        if not are_own_nodes(items):
+            like = into if isinstance(into, Like) else None
+            items = [self.decode(item, like) for item in items]
+        return _SEQUENCES[kind](items)
+
+    def _floats(self, node: Node, into: Any, path: str) -> Any:
+        numbers = array.array("d")
+        numbers.frombytes(self.read_bytes(node[1], _F64, numbers.itemsize))
+        return self._sequence([node[2], numbers.tolist()], into, path)
 
     def _compare_keys(self, stored: Iterable[Any], into: Exactly, path: str) -> None:
         for key in into.keys() ^ stored:
@@ -263,11 +287,13 @@ class Decoder:
                 }
             self._compare_keys(keys, into, path)
             return {k: decode(node, into[k], f"{prefix}{k}") for k, node in pairs if k in into}
+        if are_own_nodes(nodes):
+            return dict(pairs)
         find: Callable[[Any], Any] = into.get if isinstance(into, dict | Like) else {}.get
         return {key: decode(node, find(key), f"{prefix}{key}") for key, node in pairs}
 
     def _mapping(self, node: Node, into: Any, path: str) -> Any:
-        keys = [key if type(key) is str else self.decode(key) for key in node[1]]
+        keys = node[1] if are_own_nodes(node[1]) else [self.decode(key) for key in node[1]]
         items = self._items(keys, node[2], into, path)
         if node[0] == "defaultdict":
             return collections.defaultdict(_FACTORIES[node[3]], items)
@@ -280,6 +306,7 @@ _DECODERS: dict[str, Callable[[Decoder, Node, Any, str], Any]] = {
     **dict.fromkeys([*_MAPPINGS, "defaultdict"], Decoder._mapping),
     "bytes": Decoder._bytes,
     "bytearray": Decoder._bytes,
+    "floats": Decoder._floats,
 }
 
 
