@@ -158,7 +158,8 @@ class Training:
         if self.log.exists():
             with self.log.open("rb") as log:
                 log.seek(self._log_read)
-                lines = [line for line in log if line.endswith(b"\n")]
+                # In one read: of a line that is being written, a second would give only the rest.
+                lines = [line for line in log.read().splitlines(True) if line.endswith(b"\n")]
             self._log_read += sum(map(len, lines))
             self._events += [SimpleNamespace(**json.loads(line)) for line in lines]
         return [

@@ -19,7 +19,7 @@ def own_node(rank):
 
 
 def address_file(training):
-    pattern = ".reprieve/*/address-" + "?" * 16
+    pattern = ".reprieve/epoch-*/address-" + "?" * 16  # glob fails on a claim that is renamed
     return wait_for(lambda: next(training.directory.glob(pattern), None), "the address")
 
 

@@ -122,7 +122,7 @@ def test_a_terminal_shows_progress_and_is_left_clean(sample, tmp_path, command):
 def test_readers_beside_a_run_that_prunes_always_get_a_whole_checkpoint(training):
     options = ("--set", "keep=1", "--at", "after=save", "--bytes", 1 << 20)
     launch = training.start(*options, ranks=2)
-    wait_for(training.checkpoints, "a checkpoint")
+    wait_for((training.directory / "latest").exists, "a checkpoint")
     out = training.folder / "out"
     steps = set()
 

@@ -9,7 +9,7 @@ import pytest
 from harness import BUILD, PATIENCE, STOPPED, status, wait_for
 from network import Relay, TwoNodes, address_file, await_port, knock, own_node
 
-HANG = ("--set", "hang=4s")
+HANG = ("--set", "hang=5s")  # a rank that is held up for 3 s between two heartbeats still meets it
 OFTEN = ("--set", "every=20steps")
 ALONE = ("--alone", "--steps", 10**9)  # the test's collective does not cross namespaces
 
@@ -109,7 +109,7 @@ def test_long_work_is_no_hang(training, script, doing):
     points = [word for point in script for word in ("--at", point.format(gate))]
     slow_disk = training.faults(FAULT_HOLD_WHILE=gate) if "after:9=save" in script else {}
     launch = training.start(*HANG, *points, ranks=2, env=slow_disk)
-    await_standing(training, doing, for_ms=8000)
+    await_standing(training, doing, for_ms=9000)
     gate.unlink()
     assert_stops_cleanly(training, launch)
 
@@ -117,7 +117,7 @@ def test_long_work_is_no_hang(training, script, doing):
 def test_work_after_the_last_step_is_no_hang(training):
     gate = training.gate()
     launch = training.start(*HANG, "--steps", 9, "--at", f"end=hold:{gate}", ranks=2)
-    await_standing(training, "past the loop", for_ms=8000)
+    await_standing(training, "past the loop", for_ms=9000)
     gate.unlink()
     assert launch.wait() == [0, 0]
 

@@ -9,7 +9,8 @@ from leasing import FOREVER, LONG_MS, SHORT_MS, freeze, on_all, read_turns, thaw
 pytestmark = pytest.mark.sanitized
 in_run = pytest.mark.parametrize("backend", ["run"])
 in_redis = pytest.mark.parametrize("backend", ["redis"])
-KEEPS_DATA = ("--appendonly", "yes", "--appendfsync", "always")
+# A kill loses nothing that was written, and syncs would tie every lease to the disk's speed.
+KEEPS_DATA = ("--appendonly", "yes", "--appendfsync", "no")
 SECRET = "hunter/2@x"
 
 

@@ -6,11 +6,10 @@ import os
 import signal
 import socket
 import stat
-import threading
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, STOPPED
+from harness import PATIENCE, STOPPED, wait_for
 from network import address_file, await_port, knock, own_node
 
 pytestmark = pytest.mark.sanitized
@@ -107,6 +106,14 @@ def test_a_rank_with_the_wrong_key_is_not_let_in(training, waiting):
     complete(training, launch)
 
 
+def overhear_join(relay, nonce):
+    """Nothing if the rank tired of waiting for the nonce. It then dials again."""
+    with relay.accept()[0] as rank, contextlib.suppress(ConnectionError):
+        rank.sendall(nonce)
+        head = rank.recv(34, socket.MSG_WAITALL)
+        return len(head) == 34 and head + rank.recv(head[32], socket.MSG_WAITALL)
+
+
 def test_a_recorded_join_cannot_be_replayed(training):
     launch = training.start(ranks=3, only=[0], env=own_node)
     path = address_file(training)
@@ -115,20 +122,12 @@ def test_a_recorded_join_cannot_be_replayed(training):
     genuine = path.read_text()
 
     # Rank 2 is sent to a relay that gives it a real nonce, and keeps its JOIN from the coordinator.
-    recorded = bytearray()
     with socket.create_server(("127.0.0.1", 0)) as relay, dial(port) as upstream:
         path.write_text(json.dumps(json.loads(genuine) | {"port": relay.getsockname()[1]}))
         victim = training.start(ranks=3, only=[2], env=own_node)
-
-        def record():
-            with relay.accept()[0] as rank:
-                rank.sendall(upstream.recv(32, socket.MSG_WAITALL))
-                recorded.extend(rank.recv(34, socket.MSG_WAITALL))
-                recorded.extend(rank.recv(recorded[32], socket.MSG_WAITALL))
-
-        recorder = threading.Thread(target=record, daemon=True)
-        recorder.start()
-        recorder.join(PATIENCE)
+        nonce = upstream.recv(32, socket.MSG_WAITALL)
+        relay.settimeout(PATIENCE)
+        recorded = wait_for(lambda: overhear_join(relay, nonce), "the JOIN")
         victim.end()
     assert len(recorded) > 100
 

@@ -131,7 +131,7 @@ def test_a_second_job_in_a_live_directory_is_refused_on_every_rank(training):
     first = training.start(ranks=2)
     training.await_steps()
     second = training.run(ranks=2, env={"MASTER_PORT": 1}, expect=1)
-    assert second.output.count(str(first.ranks[0].pid)) == 2
+    assert second.output.count(f"in use by pid {first.ranks[0].pid} ") == 2
     first.signal(0, signal.SIGTERM)
     assert first.wait() == [STOPPED] * 2
 

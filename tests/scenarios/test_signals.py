@@ -10,15 +10,14 @@ from harness import STOPPED, wait_for
 pytestmark = [pytest.mark.sanitized, pytest.mark.both_trainers]
 
 
-def stop_steps(training, launch):
-    pids = {process.pid for process in launch.ranks.values()}
-    return [event.step for event in training.events("stopped") if event.pid in pids]
+def stop_steps(training):
+    return [event.step for event in training.events("stopped")]
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_fifty_sigterms_to_random_ranks_stop_all_at_one_step(training, seed):
     chance = random.Random(seed)
-    for _ in range(50):
+    for stops in range(50):
         restored = len(training.events("restored"))
         slow = f"mid@{chance.randrange(4)}=sleep:{chance.randrange(4)}"
         launch = training.start("--step-ms", 0, "--at", slow, ranks=4)
@@ -26,20 +25,23 @@ def test_fifty_sigterms_to_random_ranks_stop_all_at_one_step(training, seed):
         training.await_steps(chance.randrange(8))
         launch.signal(chance.randrange(4), signal.SIGTERM)
         assert launch.wait() == [STOPPED] * 4, launch.output
-        steps = stop_steps(training, launch)
-        assert steps == steps[:1] * 4
+        steps = stop_steps(training)[4 * stops :]
+        assert steps == [steps[0]] * 4
     training.finish()
     training.run(ranks=4)
     training.assert_exact()
 
 
 def test_ranks_far_apart_with_no_collective_stop_at_one_step(training):
-    launch = training.start("--alone", "--step-ms", 0, "--at", "mid@1=sleep:1", ranks=2)
-    training.await_events("step", 50, rank=0)
+    gate = training.gate()
+    script = ("--at", f"after:500@0=hold:{gate}", "--at", f"after:5@1=hold:{gate}")
+    launch = training.start("--alone", "--step-ms", 0, *script, ranks=2)
+    training.await_events("held", 2)
     launch.signal(1, signal.SIGTERM)
+    wait_for(lambda: training.journal("stop"), "the agreement")
+    gate.unlink()
     assert launch.wait() == [STOPPED] * 2
-    first, second = stop_steps(training, launch)
-    assert first == second
+    assert stop_steps(training) == [501, 501]
 
 
 @pytest.mark.parametrize("names", ["TERM TERM", "USR1 TERM", "TERM USR1", "USR1"])
@@ -76,7 +78,7 @@ def test_a_signal_during_a_background_save_stops_with_later_steps_saved_too(trai
     wait_for(lambda: training.journal("stop"), "the agreement")
     slow.unlink()
     assert launch.wait() == [STOPPED] * 2
-    assert training.checkpoints() == [f"step-{n:09}" for n in (3, stop_steps(training, launch)[0])]
+    assert training.checkpoints() == [f"step-{n:09}" for n in (3, stop_steps(training)[0])]
 
 
 def test_a_signal_during_restore_reuses_the_last_commit(training):
@@ -89,7 +91,7 @@ def test_a_signal_during_restore_reuses_the_last_commit(training):
     training.await_events("opened", 4)
     slow.unlink()
     assert launch.wait() == [STOPPED] * 2
-    (step,) = set(stop_steps(training, launch))
+    (step,) = set(stop_steps(training))
     assert training.checkpoints() == sorted({"step-000000004", f"step-{step:09}"})
     training.run("--steps", step + 3, ranks=2)
     training.assert_exact()

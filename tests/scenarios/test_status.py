@@ -5,14 +5,18 @@ import signal
 
 import pytest
 from harness import STOPPED, reprieve, status, wait_for
+from leasing import freeze
 
 pytestmark = pytest.mark.sanitized
 
 
 def test_a_live_run_shows_its_progress_its_saves_and_who_is_behind(training):
-    stuck = ("--at", f"mid:400@1=hold:{training.gate()}")
+    early = training.gate("early")
+    stuck = ("--at", f"after:10=hold:{early}", "--at", f"mid:400@1=hold:{training.gate()}")
     options = ("--steps", 100_000, "--set", "every=300steps", *stuck)
     training.start(*options, ranks=3, env=lambda rank: {"SLURMD_NODENAME": "n\x1b[2J"})
+    wait_for(lambda: status(training).get("step") == 10, "a step to measure the speed from")
+    early.unlink()
 
     def settled():
         now = status(training)
@@ -38,7 +42,7 @@ def test_a_commit_that_is_newer_than_the_report_is_not_contradicted(training):
     launch = training.start("--set", "every=10steps")
     reported = wait_for(lambda: status(training).get("step"), "the status")
     wait_for(lambda: training.journal("save")[reported // 10 :], "a later save")
-    launch.signal(0, signal.SIGSTOP)
+    freeze(launch.ranks[0].pid)
     now = status(training)
     assert now["last_commit"]["step"] <= now["step"]
     assert now["last_commit"]["step"] < now.get("next_save_step", 10**9)
@@ -64,15 +68,11 @@ def test_a_run_that_has_ended_is_not_shown_as_running(training, ending):
 def test_a_run_that_has_stopped_reporting_is_shown_as_silent(training):
     launch = training.start("--steps", 10**6)
     wait_for(lambda: status(training).get("finish_in_ms"), "the status")
-    launch.signal(0, signal.SIGSTOP)
+    freeze(launch.ranks[0].pid)
     (path,) = training.directory.glob(".reprieve/*/status.json")
-
-    def aged():
-        old = json.loads(path.read_text())
-        path.write_text(json.dumps(old | {"time_ms": old["time_ms"] - 60_000}))
-        return status(training)["state"] == "silent"
-
-    wait_for(aged, "the silence")
+    old = json.loads(path.read_text())
+    path.write_text(json.dumps(old | {"time_ms": old["time_ms"] - 60_000}))
+    assert status(training)["state"] == "silent"
     shown = reprieve("status", training.directory).stdout
     assert " of 1000000" in shown
     assert not [line for line in ("speed", "to finish", "next save") if line in shown]

@@ -2,9 +2,11 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from harness import COMMAND, STOPPED, TORCHRUN, wait_for
+from leasing import state_of
 
 MPIRUN = ["mpirun.mpich", "-n", "2"]
 
@@ -31,7 +33,10 @@ def test_under_mpirun_a_signal_to_one_rank_stops_both(training):
 @pytest.mark.parametrize("warden", [[], [COMMAND, "run", "--"]], ids=["alone", "with a warden"])
 def test_a_sigterm_to_torchrun_saves(training, warden):
     launch = training.start(prefix=[*warden, *TORCHRUN])
-    training.await_steps()
+    worker = training.await_events("step")[0].pid
+    torchrun = Path(f"/proc/{worker}/stat").read_text().rpartition(") ")[2].split()[1]
+    # Until it has noted its workers and gone to sleep, it would pass the signal on to none.
+    wait_for(lambda: state_of(torchrun) == "S", "torchrun to watch its workers")
     launch.signal(0, signal.SIGTERM)
     (code,) = launch.wait()
     assert code == STOPPED if warden else code != 0
@@ -40,7 +45,9 @@ def test_a_sigterm_to_torchrun_saves(training, warden):
 
 def test_a_worker_of_torchrun_that_raises_saves_nothing_on_any_rank(training):
     script = ("--at", "after:3=save", "--at", "after:3=wait", "--at", "mid:6@1=throw")
-    launch = training.run(*script, prefix=TORCHRUN, expect=1)
+    # If rank 0 exited first, torchrun could end rank 1 before its traceback.
+    held = ("--at", f"closed@0=hold:{training.gate()}")
+    launch = training.run(*script, *held, prefix=TORCHRUN, expect=1)
     assert "a bug in the trainer" in launch.output
     assert training.checkpoints() == ["step-000000003"]
     training.run("--steps", 9, ranks=2)

@@ -11,7 +11,7 @@ import numpy
 import pytest
 import reprieve
 import torch
-from harness import wait_for
+from harness import PATIENCE, wait_for
 from loader_data import (
     Fault,
     Noisy,
@@ -31,6 +31,8 @@ from reprieve.torch import DataLoader, _pass, _worker
 from torch.utils import data
 
 TIMEOUT = 1.0
+# On a busy machine healthy reads time out too, which must not use up the retries.
+IMPATIENT = {"timeout": TIMEOUT, "max_retries": PATIENCE}
 DATASETS = [Noisy, Stream, RewindingStream]
 
 
@@ -44,6 +46,10 @@ def no_worker_is_left():
 
 def worker_pids():
     return {child.pid for child in multiprocessing.active_children()}
+
+
+def await_death(pid):
+    wait_for(lambda: not is_running(pid), "the worker to die")
 
 
 def batches(dataset, passes=1, **options):
@@ -72,17 +78,17 @@ def test_each_retry_is_logged_and_the_batch_arrives_once(tmp_path, capfd, worker
 @pytest.mark.parametrize("action", [hang, die, time_out])
 def test_a_failed_worker_is_replaced_and_the_batches_are_the_same(tmp_path, dataset, action):
     fault = Fault(tmp_path, action)
-    timeout = TIMEOUT if action is hang else 0
+    options = IMPATIENT if action is hang else {}
     expected = batches(dataset(), num_workers=2)
-    assert batches(dataset(fault), num_workers=2, timeout=timeout) == expected
-    assert not is_running(*fault.pids())
+    assert batches(dataset(fault), num_workers=2, **options) == expected
+    await_death(*fault.pids())
 
 
 @pytest.mark.parametrize("action", [freeze, hang_holding_the_gil])
 def test_a_worker_that_cannot_even_hand_over_its_batches_is_replaced(tmp_path, action):
     fault = Fault(tmp_path, action)
-    assert batches(Noisy(fault), num_workers=1, timeout=TIMEOUT) == batches(Noisy(), num_workers=1)
-    assert not is_running(*fault.pids())
+    assert batches(Noisy(fault), num_workers=1, **IMPATIENT) == batches(Noisy(), num_workers=1)
+    await_death(*fault.pids())
 
 
 @pytest.mark.parametrize("dataset", DATASETS)
@@ -102,7 +108,7 @@ def test_persistent_workers_killed_during_and_between_passes_are_replaced(datase
 
 def kill_and_wait(pid):
     os.kill(pid, signal.SIGKILL)
-    wait_for(lambda: not is_running(pid), "the worker to die")
+    await_death(pid)
 
 
 def test_a_spawned_worker_is_replaced(tmp_path):
@@ -129,7 +135,7 @@ def test_with_no_workers_a_stuck_read_is_given_up_and_cannot_interfere(tmp_path,
             wake.set()
         fault(index)
 
-    assert batches(dataset(wake_during_the_retry), 2, timeout=TIMEOUT) == batches(dataset(), 2)
+    assert batches(dataset(wake_during_the_retry), 2, **IMPATIENT) == batches(dataset(), 2)
     assert wake.is_set()
 
 
@@ -185,7 +191,8 @@ def test_a_batch_that_never_comes_fails_by_name(tmp_path, capfd, workers, max_re
 def test_a_sample_that_kills_every_worker_ends_the_retries(tmp_path, dataset):
     fault = Fault(tmp_path, die, index=3, times=99)
     with pytest.raises(reprieve.FetchTimeout):
-        batches(dataset(fault), num_workers=1, collate_fn=numpy.stack)
+        # A worker that read ahead could be found dead before its earlier batch had been received.
+        batches(dataset(fault), num_workers=1, prefetch_factor=1, collate_fn=numpy.stack)
     assert len(fault.pids()) == 4
 
 
@@ -205,7 +212,7 @@ def test_workers_end_when_the_loop_is_left():
     for _ in loader:
         assert len(worker_pids()) == 2
         break
-    assert not worker_pids()
+    wait_for(lambda: not worker_pids(), "the workers to end")
 
 
 @pytest.mark.parametrize("dataset", [Noisy, Stream])
