@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "leasing")
+pytest.register_assert_rewrite("harness", "leasing", "runs")
 
 from harness import BUILD, TRAINERS, Training  # noqa: E402
 from leasing import Stage  # noqa: E402

@@ -38,6 +38,25 @@ def restarts(directory):
             yield copy
 
 
+def assert_stops_change_nothing(start, directory, weights, expected):
+    """`start(events, stops)` adds to the events, stops at those steps, and gives the weights."""
+    events, stops = [], 0
+    while True:
+        try:
+            assert start(events, range(1000)) == weights
+            break
+        except reprieve.Stopped:
+            stops += 1
+        finally:
+            assert events == expected[: len(events)]
+    assert events == expected
+    assert stops >= 3
+
+    saved = reprieve.checkpoints(directory)
+    assert start(events, ()) == weights
+    assert (events, reprieve.checkpoints(directory)) == (expected, saved)
+
+
 def python(script, *arguments):
     return subprocess.run(
         [sys.executable, "-c", dedent(script), *arguments],

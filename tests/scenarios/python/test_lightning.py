@@ -14,11 +14,11 @@ from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning_job import Interrupter, Model, Noisy, Stream, digest, fit, loader
 from reprieve.lightning import Reprieve
+from runs import assert_stops_change_nothing
 from torch.utils import data
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-EVERY_STEP = range(1000)
 
 
 class Manual(Model):
@@ -130,24 +130,15 @@ def stop(*arguments, **options):
 
 @pytest.mark.parametrize("case", CASES)
 def test_stops_at_every_step_change_nothing(tmp_path, case):
-    expected, events, stops = [], [], 0
+    expected = []
     # Lightning alone is the measure, except where our loader draws other numbers than torch's.
     bare = case not in ("workers", "two loaders")
     weights = start(tmp_path / "unbroken", expected, bare=bare, **CASES[case]())
-    while True:
-        try:
-            assert start(tmp_path, events, EVERY_STEP, **CASES[case]()) == weights
-            break
-        except reprieve.Stopped:
-            stops += 1
-        finally:
-            assert events == expected[: len(events)]
-    assert events == expected
-    assert stops >= 3
 
-    saved = reprieve.checkpoints(tmp_path / "run")
-    assert start(tmp_path, events, **CASES[case]()) == weights
-    assert (events, reprieve.checkpoints(tmp_path / "run")) == (expected, saved)
+    def again(events, stops):
+        return start(tmp_path, events, stops, **CASES[case]())
+
+    assert_stops_change_nothing(again, tmp_path / "run", weights, expected)
 
 
 def test_more_epochs_extend_a_finished_run(tmp_path):

@@ -9,10 +9,10 @@ import reprieve
 import transformers
 from harness import wait_for
 from reprieve.transformers import Reprieve
+from runs import assert_stops_change_nothing, steps_saved
 from transformers_job import Interrupter, Recorder, Stream, build, digest
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-EVERY_STEP = range(1000)
 BY_EPOCH = {"eval_strategy": "epoch", "save_strategy": "epoch", "logging_strategy": "epoch"}
 BY_STEPS = {"eval_strategy": "steps", "eval_steps": 2, "metric_for_best_model": "loss"}
 BEST = BY_STEPS | {"save_strategy": "steps", "save_steps": 2, "load_best_model_at_end": True}
@@ -58,24 +58,15 @@ def stop(*arguments, **options):
 
 @pytest.mark.parametrize("case", CASES)
 def test_stops_at_every_step_change_nothing(tmp_path, case):
-    expected, events, stops = [], [], 0
+    expected = []
     weights = start(tmp_path / "unbroken", expected, **CASES[case]())
-    while True:
-        try:
-            assert start(tmp_path, events, EVERY_STEP, **CASES[case]()) == weights
-            break
-        except reprieve.Stopped:
-            stops += 1
-        finally:
-            assert events == expected[: len(events)]
-    assert events == expected
-    assert stops >= 3
 
-    saved = reprieve.checkpoints(tmp_path / "reprieve")
-    assert start(tmp_path, events, **CASES[case]()) == weights
-    assert (events, reprieve.checkpoints(tmp_path / "reprieve")) == (expected, saved)
+    def again(events, stops):
+        return start(tmp_path, events, stops, **CASES[case]())
+
+    assert_stops_change_nothing(again, tmp_path / "reprieve", weights, expected)
     kept = {int(path.name.split("-")[0]) for path in (tmp_path / "reprieve/trainer").iterdir()}
-    assert kept == {checkpoint.step for checkpoint in saved}
+    assert kept == set(steps_saved(tmp_path / "reprieve"))
 
 
 @pytest.mark.parametrize("first", [3, 5])
