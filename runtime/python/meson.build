@@ -1,6 +1,7 @@
 python = import('python').find_installation(required: get_option('python'))
 python_headers = python.found() ? python.dependency(required: get_option('python'), include_type: 'system') : disabler()
-if not python_headers.found()
+# Meson finds the dependency even where the headers' package is not installed.
+if not python_headers.found() or not cc.has_header('Python.h', dependencies: python_headers, required: get_option('python'))
   subdir_done()
 endif
 
