@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -16,6 +17,7 @@ PRIVATE_SLURM = ROOT / "contrib/private-slurm"
 LISTENER = f"{sys.executable} {Path(__file__).with_name('listener.py')}"
 # Before the trainer, with `srun --mpi=pmi2`: SIGUSR2 then has it call MPI_Abort.
 UNDER_MPI = f"env LD_PRELOAD={BUILD}/tests/programs/libaborter.so"
+SAVE_AT_3 = ("--at", "after:3=save", "--at", "after:3=wait")
 PATIENCE_S = 150
 ENDED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL"}
 
@@ -94,6 +96,15 @@ class Cluster:
     def controller_pid(self):
         return int((self.state / "slurmctld.pid").read_text())
 
+    def freeze_controller(self):
+        """Its other threads go on answering until one of them has taken the signal."""
+        pid = self.controller_pid()
+        os.kill(pid, signal.SIGSTOP)
+        wait_for(lambda: status_of(pid, "State") == "T", "the controller to stop")
+
+    def thaw_controller(self):
+        os.kill(self.controller_pid(), signal.SIGCONT)
+
     def drained_nodes(self):
         return self.ask("sinfo", "--noheader", "--list-reasons").strip()
 
@@ -117,8 +128,8 @@ class Job:
     @property
     def exit_code(self):
         record = self.cluster.ask("scontrol", "show", "job", self.id)
-        code, signal = map(int, re.search(r" ExitCode=(\d+):(\d+)", record).groups())
-        return code or -signal
+        code, number = map(int, re.search(r" ExitCode=(\d+):(\d+)", record).groups())
+        return code or -number
 
     @property
     def output(self):
@@ -166,11 +177,16 @@ class Job:
         self.update(f"EndTime=now+{seconds}")
         self.look_again()
 
+    def settled_state(self):
+        return until(lambda: (state := self.state) != "SIGNALING" and state, "a signal to arrive")
+
     def look_again(self):
         """Wardens ask the controller after a SIGCONT, which saves a minute's wait."""
-        self.signal("CONT")
-        # The job may be on its way out by now.
-        self.cluster.call("scancel", "--signal=CONT", "--batch", self.id)
+        for scope in ([], ["--batch"]):
+            # scancel sleeps five seconds or more if a SIGCONT is on its way or the job is queued.
+            if self.settled_state() == "RUNNING":
+                # The job may be on its way out by now.
+                self.cluster.call("scancel", "--signal=CONT", *scope, self.id)
 
 
 class JobTraining(Training):
@@ -194,6 +210,13 @@ class JobTraining(Training):
         """Waits until that run of the job is training, and gives rank 0's process id."""
         return self.await_events("step", 2, rank=0, restarts=restarts)[-1].pid
 
+    def await_script_warden(self):
+        """Waits until it has heard of the run. Rank 0's warden tells it, while the ranks go on."""
+        socket = variable_of(self.await_run(), "SLURM_REPRIEVE_BATCH")
+        warden = re.fullmatch(r"reprieve-warden-(\d+)-\w+", socket)[1]
+        journal = self.directory / "journal"
+        wait_for(lambda: has_open(warden, journal), "the script's warden to be given the journal")
+
     def assert_completes(self, job, restarts=1, **how):
         """The job comes back that often, and then finishes as an unbroken run would."""
         job.await_restarts(restarts)
@@ -210,8 +233,24 @@ class JobTraining(Training):
         self.assert_exact()
 
 
+def variable_of(pid, name):
+    return re.search(f"(?:^|\0){name}=([^\0]*)", Path(f"/proc/{pid}/environ").read_text())[1]
+
+
+def has_open(pid, path):
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):  # closed since it was listed
+            if descriptor.samefile(path):
+                return True
+    return False
+
+
+def status_of(pid, key):
+    return re.search(rf"^{key}:\t(\S+)", Path(f"/proc/{pid}/status").read_text(), re.M)[1]
+
+
 def parent_of(pid):
-    return int(re.search(r"^PPid:\t(\d+)", Path(f"/proc/{pid}/status").read_text(), re.M)[1])
+    return int(status_of(pid, "PPid"))
 
 
 def warden_of(pid):

@@ -54,15 +54,20 @@ class Tap:
 
     def __init__(self, folder):
         self.log, self.gate, path = folder / "calls", folder / "gate", folder / "scontrol-tap"
-        self.outage = folder / "outage"
+        self.outage, self.conf = folder / "outage", folder / "tap.conf"
         path.write_text(
             f'#!/bin/bash\necho "$*" >>{self.log}\n'
             f"while [[ $1 == requeue && -e {self.gate} ]]; do /bin/sleep 0.1; done\n"
             f"[[ $1 == requeue && -e {self.outage} ]] && exit 1\n"
+            f"[[ -e {self.conf} ]] && export SLURM_CONF={self.conf}\n"
             f'exec {shutil.which("scontrol")} "$@"\n'
         )
         path.chmod(0o755)
         self.argument = f"scontrol={path}"
+
+    def lose_patience(self, cluster):
+        """For the wardens only, which try again. Any other call fails a test if it times out."""
+        self.conf.write_text(f"Include {cluster.state}/slurm.conf\nMessageTimeout=2\n")
 
     def calls(self, verb=""):
         return [line for line in text_of(self.log).splitlines() if line.startswith(verb)]

@@ -4,7 +4,6 @@ import json
 import os
 import pwd
 import shutil
-import signal
 
 import pytest
 from harness import BUILD, COMMAND
@@ -96,9 +95,9 @@ def test_a_site_that_loses_work(start_cluster):
     saving = cluster.call("reprieve", "doctor", "--size=1M", env={"REPRIEVE_EVERY": "auto"})
     assert "dead node: the job is requeued, but only with --requeue" in saving.stdout
 
-    os.kill(cluster.controller_pid(), signal.SIGSTOP)
+    cluster.freeze_controller()
     found = faulty(cluster, "--timeout=200ms")
-    os.kill(cluster.controller_pid(), signal.SIGCONT)
+    cluster.thaw_controller()
     assert "fault Slurm: cannot read its settings: scontrol gave no answer within 200ms" in found
 
 

@@ -122,7 +122,7 @@ def test_later_lines_wait_for_the_last_of_several_runs(cluster, training, work):
 @pytest.mark.parametrize("scope", ["--batch", "--full"])
 def test_a_signal_for_the_script_reaches_its_step(cluster, training, scope):
     job = cluster.submit(f"srun {training.line()}\necho next line", "--reprieve", "-N2")
-    training.await_run()
+    training.await_script_warden()
     job.signal("USR1", scope)
     training.assert_completes(job)
     assert [entry["cause"] for entry in training.journal("requeue")] == ["signal"]

@@ -7,10 +7,9 @@ import sys
 import time
 
 import pytest
-from cluster import UNDER_MPI, until, warden_of
+from cluster import SAVE_AT_3, UNDER_MPI, until, warden_of
 from harness import COMMAND, ROOT, wait_for
 
-SAVE_AT_3 = ("--at", "after:3=save", "--at", "after:3=wait")
 HANG = "--reprieve-hang=8s"
 
 
@@ -88,31 +87,32 @@ def test_an_mpi_abort_that_requeues_nothing_ends_the_step(cluster, training, run
     assert "task 1: Killed" in job.output
 
 
-def submit_under_pmix(start_cluster, work, line, *flags):
+def start_under_pmix(start_cluster, work, training, flag):
     cluster = start_cluster(f"TmpFS={work}")
     client = UNDER_MPI.replace("libaborter", "libpmix-aborter")
-    return cluster.submit(f"srun --mpi=pmix {client} {line}\necho next line", *flags, "-N1", "-n2")
+    script = f"srun --mpi=pmix {client} {training.line(*SAVE_AT_3)}\necho next line"
+    job = cluster.submit(script, flag, "-N1", "-n2")
+    training.await_script_warden()
+    return job
 
 
 @pytest.mark.parametrize("fault", [signal.SIGUSR2, signal.SIGKILL], ids=["abort", "death"])
 def test_a_step_that_pmix_kills_whole_is_requeued(start_cluster, work, training, fault):
-    job = submit_under_pmix(start_cluster, work, training.line(*SAVE_AT_3), "--reprieve")
+    job = start_under_pmix(start_cluster, work, training, "--reprieve")
     os.kill(pid_past_the_save(training, 1), fault)
     assert_one_requeue_from_the_save(training, job)
     assert job.output.count("next line") == 1
 
 
 def test_the_script_goes_on_if_such_a_step_is_not_requeued(start_cluster, work, training):
-    line = training.line(*SAVE_AT_3)
-    job = submit_under_pmix(start_cluster, work, line, "--reprieve-requeue-on=preempt")
+    job = start_under_pmix(start_cluster, work, training, "--reprieve-requeue-on=preempt")
     os.kill(pid_past_the_save(training, 1), signal.SIGUSR2)
     assert job.end() == ("COMPLETED", 0)
     assert "next line" in job.output
 
 
 def test_a_job_under_pmix_stays_cancelled(start_cluster, work, training):
-    job = submit_under_pmix(start_cluster, work, training.line(), "--reprieve")
-    training.await_run()
+    job = start_under_pmix(start_cluster, work, training, "--reprieve")
     job.cancel()
     assert job.end() == ("CANCELLED", 0)
 

@@ -58,10 +58,13 @@ def test_time_spent_suspended_does_not_count(cluster, training):
 
 
 def test_a_cut_too_sudden_to_be_seen_still_saves(cluster, training):
-    job = cluster.submit(f"srun {training.line()}", "--reprieve-lead=2h", "-N2", "--time=60")
-    job.await_output("using half of the limit")  # so the warden has just learnt the limit
+    flags = ["--reprieve-lead=2h", "--open-mode=truncate", "-N2", "--time=60"]
+    job = cluster.submit(f"srun {training.line()}", *flags)
+    # The script's warden and the step's say these when they have just learnt the limit.
+    job.await_output("a restart will overwrite")
+    job.await_output("using half of the limit")
     training.await_run()
-    job.update("EndTime=now+1")
+    job.update("EndTime=now+10")  # Slurm refuses an end that has passed when the request arrives
     assert job.end() == ("TIMEOUT", 0)
     job.await_output("will not be requeued: Slurm ended it at a time limit")
     training.assert_saved()
@@ -112,7 +115,7 @@ def test_the_limit_requeues_a_script_that_is_past_its_run(cluster, training):
 def test_a_script_too_long_for_its_limit_does_not_loop_on_a_finished_run(
     start_cluster, training, launcher
 ):
-    # So short a limit leaves the warden two seconds to act in, which are not the point here.
+    # So short a limit leaves the warden no time to act in, which is not the point here.
     cluster = start_cluster("OverTimeLimit=10")
     # The second run of the job trains further, so only the third has nothing new to show.
     script = f"""
@@ -122,11 +125,11 @@ def test_a_script_too_long_for_its_limit_does_not_loop_on_a_finished_run(
         echo between
         sleep 1000
     """
-    job = cluster.submit(script, "--time=60", "--reprieve-lead=50s")
+    job = cluster.submit(script, "--time=60", "--reprieve-lead=10m")
     for restarts in range(3):
         job.await_restarts(restarts)
         job.await_output("between", restarts + 1)
-        job.end_in(14)
+        job.end_in(8)
     job.await_output("will not be requeued: its time ran out after a run that had already finished")
     assert job.restarts == 2
 

@@ -3,10 +3,9 @@
 import os
 import shlex
 import signal
-from pathlib import Path
 
 import pytest
-from cluster import parent_of, until, warden_of
+from cluster import SAVE_AT_3, parent_of, until, variable_of, warden_of
 from harness import TORCHRUN
 
 
@@ -34,7 +33,7 @@ def test_a_save_outlasts_torchrun(cluster, training):
     gate, faults = training.slow_save()
     job = submit(cluster, training.line(**faults))
     pid = training.await_run()
-    assert b"TORCH_ELASTIC_SHUTDOWN_TIMEOUT=600\0" in Path(f"/proc/{pid}/environ").read_bytes()
+    assert variable_of(pid, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT") == "600"
     warden = warden_of(pid)
     assert parent_of(pid) != warden
     job.signal("USR1")  # torchrun dies of it
@@ -45,10 +44,10 @@ def test_a_save_outlasts_torchrun(cluster, training):
 
 
 def test_a_worker_that_always_raises_is_requeued_until_that_gains_nothing(cluster, training):
-    job = submit(cluster, training.line("--set", "every=4steps", "--at", "mid:7@1=throw"))
+    job = submit(cluster, training.line(*SAVE_AT_3, "--at", "mid:7@1=throw"))
     assert job.end() == ("FAILED", 2)
-    assert training.checkpoints() == ["step-000000004"]
-    assert [event.step for event in training.events("restored", rank=0)] == [0, 4, 4]
+    assert training.checkpoints() == ["step-000000003"]
+    assert [event.step for event in training.events("restored", rank=0)] == [0, 3, 3]
 
 
 @pytest.mark.parametrize(("rank", "fate"), [(1, signal.SIGKILL), (0, signal.SIGSTOP)])

@@ -3,21 +3,26 @@
 import os
 import signal
 
-from cluster import until, warden_of
+import pytest
+from cluster import SAVE_AT_3, until, warden_of
 
-HASTY = "MessageTimeout=3"
+
+@pytest.fixture
+def hasty_cluster(start_cluster, tap):
+    cluster = start_cluster(plugin=tap.argument)
+    tap.lose_patience(cluster)
+    return cluster
 
 
-def test_the_save_does_not_wait_for_a_frozen_controller(start_cluster, training):
-    cluster = start_cluster(HASTY)
-    job = cluster.submit(f"srun {training.line()}", "--reprieve", "-N2")
+def test_the_save_does_not_wait_for_a_frozen_controller(hasty_cluster, training):
+    job = hasty_cluster.submit(f"srun {training.line()}", "--reprieve", "-N2")
     warden = warden_of(training.await_run())
-    os.kill(cluster.controller_pid(), signal.SIGSTOP)
+    hasty_cluster.freeze_controller()
     os.kill(warden, signal.SIGUSR1)
     training.await_events("hook", 2)
     assert training.checkpoints()
     job.await_output("cannot ask Slurm about job 1, and will try again")
-    os.kill(cluster.controller_pid(), signal.SIGCONT)
+    hasty_cluster.thaw_controller()
     training.assert_completes(job)
 
 
@@ -32,14 +37,14 @@ def test_a_requeue_that_is_lost_on_the_way_is_sent_again(start_cluster, tap, tra
     assert job.output.count("requeueing job") == 1
 
 
-def test_a_requeue_that_cannot_be_made_is_logged_with_its_cause(start_cluster, training):
-    cluster = start_cluster(HASTY)
+def test_a_requeue_that_cannot_be_made_is_logged_with_its_cause(hasty_cluster, training):
     gate, faults = training.slow_save()
-    job = cluster.submit(f"srun {training.line(**faults)}", "--time=60", "--reprieve-lead=24s")
+    flags = ["--time=60", "--reprieve-lead=24s"]
+    job = hasty_cluster.submit(f"srun {training.line(**faults)}", *flags)
     training.await_run()
     job.end_in(26)
     training.await_held(gate)
-    os.kill(cluster.controller_pid(), signal.SIGKILL)
+    os.kill(hasty_cluster.controller_pid(), signal.SIGKILL)
     gate.unlink()
     job.await_output("will not be requeued: the controller did not take the request")
     refusals = until(lambda: training.journal("no-requeue"), "the journal's record of it")
@@ -79,7 +84,7 @@ def test_a_rank_that_is_killed_in_a_cancelled_job_revives_nothing(cluster, train
 
 def test_a_failed_last_save_requeues_from_the_one_before(cluster, training, work):
     full = work / "full"
-    line = training.line("--at", "after:3=save", "--at", "after:3=wait", FAULT_FAIL_WHILE=full)
+    line = training.line(*SAVE_AT_3, FAULT_FAIL_WHILE=full)
     job = cluster.submit(f"srun {line}", "--reprieve", "-N2")
     training.await_events("wait", 2)
     full.touch()
@@ -93,7 +98,7 @@ def test_a_failed_last_save_requeues_from_the_one_before(cluster, training, work
 def test_a_run_left_alive_on_a_down_node_can_commit_and_delete_nothing(start_cluster, training):
     cluster = start_cluster("KillWait=120")
     gate = training.gate()
-    saves = ["--at", "after:3=save", "--at", "after:3=wait", "--set", "keep=1", "--alone"]
+    saves = [*SAVE_AT_3, "--set", "keep=1", "--alone"]
     script = f"""
         [ -n "$SLURM_RESTART_COUNT" ] || stuck=(--at mid:6=hold:{gate})
         srun {training.line(*saves)} "${{stuck[@]}}"

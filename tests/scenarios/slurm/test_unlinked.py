@@ -85,7 +85,7 @@ def test_reprieve_run_under_a_warden_can_name_the_signal(cluster):
 def test_with_no_signal_set_the_time_limit_comes_as_usual(cluster):
     job = cluster.submit(f"srun {LISTENER} TERM=0", "--reprieve", "--time=10")
     job.await_output("listening")
-    job.end_in(5)
+    job.end_in(10)
     assert job.end() == ("TIMEOUT", 0)
     assert "got USR1" not in job.output
     assert "reprieve:" not in job.output

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from cluster import LISTENER, parent_of, until, warden_of
+from cluster import LISTENER, parent_of, until, variable_of, warden_of
 from harness import BUILD, COMMAND, TRAINER
 
 # Prints the warden's answer to a greeting, or nothing if it hangs up.
@@ -24,10 +24,6 @@ with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as warden:
         print(warden.recv(4096).decode(), end="")
 """
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
-
-
-def variable_of(pid, name):
-    return re.search(f"(?:^|\0){name}=([^\0]*)", Path(f"/proc/{pid}/environ").read_text())[1]
 
 
 def identity_of(pid):
