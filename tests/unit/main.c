@@ -5,6 +5,16 @@
 
 #include "suite.h"
 
+#ifdef __SANITIZE_THREAD__
+/* A process that exits with threads running waits for them to race with it, by default for a
+ * second. Hundreds of tests end so, and their threads wake far more often than this. */
+__attribute__((visibility("default"))) const char *__tsan_default_options(void);
+const char *__tsan_default_options(void)
+{
+    return "atexit_sleep_ms=120";
+}
+#endif
+
 static void enter_fresh_folder(void)
 {
     char name[] = "test-XXXXXX";
