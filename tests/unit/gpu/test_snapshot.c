@@ -31,10 +31,12 @@ static void *pointer(CUdeviceptr address)
 
 static char *pattern(unsigned seed)
 {
-    char *bytes = malloc(ARENA);
-    for (size_t i = 0; i < ARENA; i++)
-        bytes[i] = (char)(seed ? rand_r(&seed) >> 8 : 0);
-    return bytes;
+    uint64_t *words = calloc(1, ARENA), state = seed;
+    for (size_t i = 0; seed && i < ARENA / sizeof *words; i++) {
+        state = state * 6364136223846793005 + 1442695040888963407;
+        words[i] = state ^ state >> 32;
+    }
+    return (char *)words;
 }
 
 static void fill(unsigned seed)
