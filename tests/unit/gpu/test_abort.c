@@ -6,10 +6,11 @@
 #include "base/clock.h"
 #include "gpu/voter.h"
 #include "kernel.h"
+#include "run/run.h"
 #include "world.h"
 
-/* Only rank 0 has it: rank 1 would give up on an open that waits that long for the disk. */
-#define HANG (rank ? NULL : "hang=2s")
+/* Only rank 1 has it. On rank 0 it would also fail the run for a rank that is briefly starved. */
+#define HANG (rank ? "hang=2s" : NULL)
 #define HANG_MS 2000
 
 /* Leaves one commit, at step 1. */
@@ -48,9 +49,11 @@ static void stall(int variant)
                       : variant == STUCK_ABORT ? REPRIEVES
                                                : PROGRAMS,
                       HANG);
-    if (rank == 1) {
+    if (rank == 0) {
         await_mark(2 * RANKS + 1);
-        assert_fails(step_to_the_end(), REPRIEVE_ERR_PEER, "rank 0");
+        /* Before the news has come, a step would meet the aborted collective instead. */
+        rp_member_await(&run->member, RP_OVER, RP_OVER, rp_now_ms() + RP_MINUTE_MS);
+        assert_fails(step_to_the_end(), REPRIEVE_ERR_PEER, "rank 1");
     } else {
         int64_t began_ms = rp_now_ms();
         if (comm && variant != IN_THE_VOTE) {
@@ -73,10 +76,9 @@ START_TEST(a_stalled_peer_is_given_up_by_the_deadline)
 }
 END_TEST
 
-/* Rank 0's setting says how long its silence is borne, which must not run out first. */
 static void freeze_rank_0(int kind)
 {
-    start_with_commit(kind, rank ? "hang=5s" : NULL);
+    start_with_commit(kind, HANG);
     if (rank == 0) {
         raise(SIGSTOP);
         return;
@@ -119,8 +121,14 @@ static void lose_the_network(int kind)
     if (rank == 1)
         setenv("DOUBLE_NCCL_ERROR_AT", "6", 1);
     start_with_commit(kind, NULL);
-    assert_fails(step_to_the_end(), rank ? REPRIEVE_ERR_GPU : REPRIEVE_ERR_PEER, "NCCL error 2");
+    reprieve_status status = step_to_the_end();
+    /* Our own communicator is freed by the abort, which rank 0 may see before the news. */
+    if (rank == 0 && kind == REPRIEVES && status == REPRIEVE_ERR_GPU)
+        assert_contains(rp_error(), "NCCL error 6");
+    else
+        assert_fails(status, rank ? REPRIEVE_ERR_GPU : REPRIEVE_ERR_PEER, "NCCL error 2");
     close_with_nothing_saved();
+    meet_others();
 }
 
 START_TEST(an_asynchronous_error_fails_all_ranks)
@@ -199,10 +207,12 @@ END_TEST
 static void outlast_the_deadline(int in_phase)
 {
     start_with_commit(REPRIEVES, HANG);
-    if (rank == 1 && in_phase)
+    if (rank == 0 && in_phase)
         assert_ok(reprieve_phase(run, "evaluation", NULL, false));
-    if (rank == 1 || !in_phase)
+    if (rank == 0 || !in_phase)
         usleep(2 * HANG_MS * 1000);
+    if (!in_phase)
+        meet_others();
     reprieve_end_phase(run);
     for (int i = 0; i < 10; i++)
         assert_ok(reprieve_step(run));

@@ -10,6 +10,7 @@
 #include "base/text.h"
 
 #define POLL_US 500
+#define ANY_DIGEST "????????????????" /* and so not a draft */
 
 struct world *world;
 uint32_t rank;
@@ -84,8 +85,20 @@ void make_comm(int kind)
     assert_ok(rp_nccl_connect(&comm, &world->id, rank, RANKS));
 }
 
+static size_t count_paths(const char *pattern)
+{
+    glob_t found = {0};
+    glob(pattern, 0, NULL, &found);
+    size_t matches = found.gl_pathc;
+    globfree(&found);
+    return matches;
+}
+
 void open_run(const char *setting)
 {
+    /* With a short `hang`, it would give up on a rank 0 that waits for the disk. */
+    while (rank && setting && !count_paths("run/.reprieve/epoch-*/address-" ANY_DIGEST))
+        usleep(POLL_US);
     char which[32];
     RP_FORMAT(which, "rank=%u", rank);
     assert_ok(reprieve_open(&run, "run", (const char *[]){which, "world_size=2", setting, NULL}));
@@ -139,9 +152,5 @@ rp_voter *new_voter(uint32_t lag, int64_t patience_ms, void (*on_broken)(void *c
 
 size_t count_commits(void)
 {
-    glob_t found = {0};
-    glob("run/step-*", 0, NULL, &found);
-    size_t matches = found.gl_pathc;
-    globfree(&found);
-    return matches;
+    return count_paths("run/step-*");
 }
