@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/process.h"
 #include "base/socket.h"
 #include "wire/wire.h"
 
@@ -20,14 +21,37 @@ typedef struct {
     rp_wire_message hello;
     struct pollfd sockets[CANDIDATES_MAX];
     size_t count;
+    bool is_blind; /* it asks all, so most are other jobs' */
 } warden_search;
+
+typedef struct {
+    pid_t warden;
+    bool reached_top;
+} lineage;
+
+static bool is_the_warden(const rp_process *ancestor, void *context)
+{
+    lineage *line = context;
+    line->reached_top = !ancestor->parent;
+    return ancestor->pid == line->warden;
+}
+
+/* One that is suspended would keep us waiting for its refusal. In doubt, it is asked. */
+static bool is_stranger(pid_t warden)
+{
+    lineage line = {.warden = warden};
+    return warden && rp_own_process().pid == getpid() &&
+           !rp_search_ancestors(is_the_warden, &line) && line.reached_top;
+}
 
 static void greet(warden_search *search, const char *name)
 {
     int socket = search->count < CANDIDATES_MAX ? rp_local_connect(name, SOCK_SEQPACKET) : -1;
     if (socket < 0)
         return;
-    if (rp_local_peer_is_us(socket, NULL) && rp_wire_send(socket, &search->hello))
+    pid_t warden;
+    if (rp_local_peer_is_us(socket, &warden) && !(search->is_blind && is_stranger(warden)) &&
+        rp_wire_send(socket, &search->hello))
         search->sockets[search->count++] = (struct pollfd){.fd = socket, .events = POLLIN};
     else
         close(socket);
@@ -38,6 +62,7 @@ static void greet_all(warden_search *search)
     FILE *table = fopen("/proc/net/unix", "re");
     if (!table)
         return;
+    search->is_blind = true;
     char line[256];
     while (fgets(line, sizeof line, table)) {
         /* Accepted connections are listed under the same name; this flag marks the listener. */

@@ -6,6 +6,9 @@ import os
 import signal
 import socket
 import stat
+import struct
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -145,3 +148,21 @@ def test_an_interface_that_does_not_exist_is_named(training):
     )
     assert launch.ranks[0].wait(PATIENCE) == 1
     assert "interface=nosuch0" in training.events("error", rank=0)[0].detail
+
+
+def test_a_run_asks_no_warden_that_is_not_above_it(training):
+    """One that is suspended would never answer, and the run would wait."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as stranger:
+        stranger.bind(f"\0reprieve-warden-{os.getpid()}-stranger")
+        # A socket counts as that of the process that made it listen.
+        listen = f"import socket; socket.socket(fileno={stranger.fileno()}).listen(4096)"
+        subprocess.run([sys.executable, "-c", listen], pass_fds=[stranger.fileno()], check=True)
+        trainer = training.run("--steps", 1).ranks[0].pid
+        stranger.settimeout(PATIENCE)
+
+        def heard_from_trainer():
+            with stranger.accept()[0] as caller:
+                peer = caller.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+                return struct.unpack("3i", peer)[0] == trainer and [caller.recv(4096)]
+
+        assert wait_for(heard_from_trainer, "the trainer's call") == [b""]
