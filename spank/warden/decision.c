@@ -9,7 +9,10 @@
 #define POLL_JITTER_MS (15 * RP_SECOND_MS)
 /* Where every task's warden polls, a step makes about this many calls a minute. */
 #define POLLS_PER_STEP 16
+#define EARLY_RECHECK_MS (10 * RP_SECOND_MS)
 #define RECHECK_MS (2 * RP_SECOND_MS)
+/* How long a job that was suspended past its time to stop waits to hear of a new one. */
+#define DOUBT_MS (5 * RP_SECOND_MS)
 #define RETRY_MS RP_SECOND_MS
 #define DECIDING_RETRY_MAX_MS (8 * RP_SECOND_MS)
 /* Well within the time that rank 0 waits to be released. */
@@ -43,7 +46,7 @@ void rp_decision_continued(rp_policy *policy, int64_t now_ms)
 {
     int64_t recheck_ms = rp_stop_time_ms(&policy->known) - RECHECK_MS;
     if (policy->asked_ms < recheck_ms && recheck_ms < now_ms)
-        policy->known.in_doubt_until_ms = now_ms + RECHECK_MS;
+        policy->known.in_doubt_until_ms = now_ms + DOUBT_MS;
 }
 
 rp_decision *rp_decision_begin(rp_policy *policy, int64_t from_ms)
@@ -85,7 +88,7 @@ void rp_policy_answered(rp_policy *policy, int64_t now_ms, const rp_facts *facts
         policy->known.job.restarts = 0;
     policy->known.facts = *facts;
     policy->known.informed = true;
-    if (policy->asked_ms >= policy->known.in_doubt_until_ms - RECHECK_MS)
+    if (policy->asked_ms >= policy->known.in_doubt_until_ms - DOUBT_MS)
         policy->known.in_doubt_until_ms = 0;
     policy->facts_ms = policy->asked_ms;
     policy->failures = 0;
@@ -124,8 +127,11 @@ static int64_t query_ms(const rp_policy *policy)
         return MAX(policy->next_ask_ms, policy->decision.from_ms);
     if (!watches(policy))
         return RP_NEVER;
-    /* The limit may have been raised. Ask a little early: the save will not wait for the answer. */
-    int64_t recheck_ms = rp_stop_time_ms(&policy->known) - RECHECK_MS;
+    /* The limit may have been raised, and the save will not wait for the answer. So ask once in
+     * time for a slow controller, and once more at the last moment. */
+    int64_t stop_ms = rp_stop_time_ms(&policy->known);
+    int64_t recheck_ms =
+        stop_ms - (policy->asked_ms < stop_ms - EARLY_RECHECK_MS ? EARLY_RECHECK_MS : RECHECK_MS);
     return policy->asked_ms < recheck_ms ? MIN(recheck_ms, policy->next_ask_ms)
                                          : policy->next_ask_ms;
 }

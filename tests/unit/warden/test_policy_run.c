@@ -51,6 +51,16 @@ START_TEST(a_limit_that_is_raised_at_the_last_moment_is_heeded)
     expect("6900 notify timelimit");
 }
 
+START_TEST(a_raised_limit_is_heeded_though_the_last_question_gets_no_answer)
+{
+    train_until(3289, "");
+    controller.job.end_ms = 7200000;
+    at(3297);
+    controller.down = true;
+    at(3400);
+    expect("");
+}
+
 START_TEST(a_warden_that_has_stopped_polling_does_not_act_on_the_old_limit)
 {
     start(3, "flag.signal=USR2");
@@ -71,7 +81,7 @@ START_TEST(a_job_that_was_suspended_past_its_old_limit_asks_before_it_stops)
     } cases[] = {
         {6900, false, ""},
         {3600, false, "3400 notify timelimit"},
-        {6900, true, "3402 notify timelimit"},
+        {6900, true, "3405 notify timelimit"},
     };
     train_until(100, "");
     controller.job.end_ms = cases[_i].end_s * 1000;
@@ -319,6 +329,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_time_limit_stops_the_run_and_releases_it_after_the_requeue_has_arrived);
     tcase_add_loop_test(tests, the_lead_follows_the_measured_stop_the_limit_and_the_setting, 0, 5);
     tcase_add_test(tests, a_limit_that_is_raised_at_the_last_moment_is_heeded);
+    tcase_add_test(tests, a_raised_limit_is_heeded_though_the_last_question_gets_no_answer);
     tcase_add_test(tests, a_warden_that_has_stopped_polling_does_not_act_on_the_old_limit);
     tcase_add_loop_test(tests, a_job_that_was_suspended_past_its_old_limit_asks_before_it_stops, 0,
                         3);
