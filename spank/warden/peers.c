@@ -251,7 +251,7 @@ static bool hear_step(rp_warden *warden, rp_peer *peer, rp_wire_message *message
         rp_policy_progress(policy, message);
     } else if (message->verb == RP_WIRE_END && peer->kind == RP_PEER_OPEN_STEP) {
         peer->kind = RP_PEER_STEP;
-        rp_policy_step_ended(policy, message->outcome);
+        rp_policy_step_ended(policy, rp_now_ms(), message->outcome);
     } else if (message->verb == RP_WIRE_NOTICE) {
         rp_policy_told(policy, rp_now_ms(), message->reasons & (RP_PREEMPT | RP_STOP));
     }

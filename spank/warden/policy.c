@@ -19,6 +19,9 @@
 #define STAGGER_MS 100
 /* A signal that is sent to every process can kill the task before it reaches us. */
 #define OWN_SIGNAL_MS 500
+/* When KillWait is up, Slurm kills the steps one by one. If the script's ends by itself just as its
+ * turn comes, slurmstepd can hang in step_terminate_monitor_stop(), and that drains the node. */
+#define KILL_SPREAD_MS (3 * RP_SECOND_MS)
 
 static int chosen_signal(const rp_policy *policy)
 {
@@ -265,8 +268,10 @@ void rp_policy_step_opened(rp_policy *policy)
     policy->steps++;
 }
 
-void rp_policy_step_ended(rp_policy *policy, rp_outcome outcome)
+void rp_policy_step_ended(rp_policy *policy, int64_t now_ms, rp_outcome outcome)
 {
+    if (outcome >= RP_OUTCOME_FAILED && policy->term_ms != RP_NEVER)
+        policy->hold_ms = now_ms + KILL_SPREAD_MS;
     policy->steps--;
     policy->halted |= outcome != RP_OUTCOME_CLOSED;
     policy->is_retrying &= outcome == RP_OUTCOME_CLOSED;
@@ -276,7 +281,7 @@ void rp_policy_step_ended(rp_policy *policy, rp_outcome outcome)
 
 void rp_policy_step_killed(rp_policy *policy, int64_t now_ms, bool is_fragile)
 {
-    rp_policy_step_ended(policy, RP_OUTCOME_FAILED);
+    rp_policy_step_ended(policy, now_ms, RP_OUTCOME_FAILED);
     if (is_fragile && policy->term_ms == RP_NEVER)
         rank_failed(policy, now_ms, 0, true);
 }

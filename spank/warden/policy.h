@@ -63,7 +63,7 @@ typedef struct {
     int ranks; /* between HELLO and END */
     int steps; /* with a run open */
     int64_t run_size;
-    int64_t hold_ms; /* until when we stay, while other wardens see to a failure */
+    int64_t hold_ms; /* until when we stay, while others see to a failure or a kill */
     rp_outcome outcome;
     uint32_t notified;
     uint32_t for_steps;
@@ -125,7 +125,7 @@ void rp_policy_stop_broke(rp_policy *policy, int64_t now_ms, int64_t rank);
 
 /* In the batch script's warden: a step has opened a run, or is done with it. */
 void rp_policy_step_opened(rp_policy *policy);
-void rp_policy_step_ended(rp_policy *policy, rp_outcome outcome);
+void rp_policy_step_ended(rp_policy *policy, int64_t now_ms, rp_outcome outcome);
 /* Or its warden has vanished. That is taken for `scancel JOB.STEP`, unless the step is fragile: one
  * that Slurm kills in the same way when a rank fails. */
 void rp_policy_step_killed(rp_policy *policy, int64_t now_ms, bool is_fragile);

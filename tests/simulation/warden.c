@@ -96,7 +96,7 @@ static void hear_rank(warden *self, rp_wire_message *message)
 static void end_step(warden *self, rp_outcome outcome)
 {
     if (self->is_step_open && !self->task)
-        rp_policy_step_ended(&self->policy, outcome);
+        rp_policy_step_ended(&self->policy, now_ms, outcome);
     self->is_step_open = false;
 }
 

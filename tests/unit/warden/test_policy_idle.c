@@ -148,15 +148,34 @@ START_TEST(the_script_passes_the_signal_to_its_steps_and_waits_for_them)
     ck_assert_int_eq(broadcast(SIGUSR1), RP_HOLD_BACK);
     task_ends(KILLED(SIGUSR1));
     at(20);
-    rp_policy_step_ended(&policy, RP_OUTCOME_STOPPED);
+    step_ends(RP_OUTCOME_STOPPED);
     at(21);
     expect("9 notify steps signal; 9.5 notify steps term; 20 exit by USR1");
+}
+
+START_TEST(the_script_does_not_end_just_as_slurm_comes_to_kill_it)
+{
+    static const struct {
+        rp_outcome outcome;
+        const char *trace;
+    } cases[] = {
+        {RP_OUTCOME_STOPPED, "9 notify steps term; 39 exit by TERM"},
+        {RP_OUTCOME_FAILED, "9 notify steps term; 42 exit by TERM"},
+        {RP_OUTCOME_BROKEN, "9 notify steps term; 42 exit by TERM"},
+    };
+    script_with_an_open_step();
+    broadcast(SIGTERM);
+    task_ends(KILLED(SIGTERM));
+    at(39);
+    step_ends(cases[_i].outcome);
+    at(50);
+    expect(cases[_i].trace);
 }
 
 START_TEST(the_time_limit_requeues_a_script_between_two_runs)
 {
     script_with_an_open_step();
-    rp_policy_step_ended(&policy, RP_OUTCOME_CLOSED);
+    step_ends(RP_OUTCOME_CLOSED);
     at(3590);
     expect("3587 requeue for timelimit; 3587 requeued");
 }
@@ -178,7 +197,7 @@ START_TEST(a_script_that_outlasts_its_limit_after_a_finished_run_gets_one_more_t
     progress(0, 1);
     if (cases[_i].commits)
         progress(0, 0);
-    rp_policy_step_ended(&policy, RP_OUTCOME_CLOSED);
+    step_ends(RP_OUTCOME_CLOSED);
     at(3590);
     expect(cases[_i].trace);
 }
@@ -186,7 +205,7 @@ START_TEST(a_script_that_outlasts_its_limit_after_a_finished_run_gets_one_more_t
 START_TEST(the_script_does_not_undo_a_steps_refusal)
 {
     script_with_an_open_step();
-    rp_policy_step_ended(&policy, RP_OUTCOME_STOPPED);
+    step_ends(RP_OUTCOME_STOPPED);
     at(3600);
     expect("");
 }
@@ -203,7 +222,7 @@ START_TEST(the_last_call_is_made_once)
 START_TEST(a_raised_limit_calls_off_the_last_call)
 {
     script_with_an_open_step();
-    rp_policy_step_ended(&policy, RP_OUTCOME_CLOSED);
+    step_ends(RP_OUTCOME_CLOSED);
     at(3586.9);
     controller.job.end_ms = 7200000;
     at(7190);
@@ -256,6 +275,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, time_spent_suspended_does_not_bring_the_signal_forward, 0, 2);
     tcase_add_test(tests, a_program_that_does_not_catch_its_signal_is_left_to_run);
     tcase_add_test(tests, the_script_passes_the_signal_to_its_steps_and_waits_for_them);
+    tcase_add_loop_test(tests, the_script_does_not_end_just_as_slurm_comes_to_kill_it, 0, 3);
     tcase_add_test(tests, the_time_limit_requeues_a_script_between_two_runs);
     tcase_add_loop_test(
         tests, a_script_that_outlasts_its_limit_after_a_finished_run_gets_one_more_try, 0, 3);

@@ -182,6 +182,11 @@ void end(int64_t rank, rp_outcome outcome, uint32_t reasons)
     settle();
 }
 
+void step_ends(rp_outcome outcome)
+{
+    rp_policy_step_ended(&policy, now_ms, outcome);
+}
+
 void task_ends(int status)
 {
     rp_policy_task_ended(&policy, now_ms, status);

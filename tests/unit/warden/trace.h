@@ -41,6 +41,7 @@ void hello(void);
 void open_run(int64_t rank);
 void progress(int64_t stop_ms, int64_t strikes);
 void end(int64_t rank, rp_outcome outcome, uint32_t reasons);
+void step_ends(rp_outcome outcome);
 void task_ends(int status);
 void preempt(double grace_seconds);
 
