@@ -35,6 +35,11 @@ bool rp_starts_with(const char *text, const char *prefix)
     return !strncmp(text, prefix, strlen(prefix));
 }
 
+const char *rp_after(const char *text, const char *prefix)
+{
+    return rp_starts_with(text, prefix) ? text + strlen(prefix) : NULL;
+}
+
 bool rp_parse_count(const char *text, int64_t *count)
 {
     if (!text || !isdigit((unsigned char)*text))

@@ -14,6 +14,8 @@ bool rp_append(char *buffer, size_t size, const char *format, ...) RP_PRINTF(3);
 #define RP_COPY(array, text) rp_format((array), sizeof(array), "%s", (text))
 
 bool rp_starts_with(const char *text, const char *prefix);
+/* The rest of `text`, or NULL if it does not start with `prefix`. */
+const char *rp_after(const char *text, const char *prefix);
 
 /* Reads a whole number from 0 to INT64_MAX, with nothing around it. Takes NULL. */
 bool rp_parse_count(const char *text, int64_t *count);

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/reason.h"
+#include "base/text.h"
 #include "store/box.h"
 
 typedef struct {

@@ -6,6 +6,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "store/keep.h"
 #include "store/manifest.h"
 #include "store/trash.h"

@@ -25,12 +25,6 @@ rp_file_name rp_shard_name(uint32_t rank)
     return name;
 }
 
-const char *rp_after(const char *name, const char *prefix)
-{
-    size_t length = strlen(prefix);
-    return strncmp(name, prefix, length) ? NULL : name + length;
-}
-
 const char *rp_next_name(DIR *folder)
 {
     if (!folder)
@@ -118,7 +112,8 @@ reprieve_status rp_open_stored(const char *path, int *fd, struct stat *info)
     return status;
 }
 
-reprieve_status rp_parse_object(const char *text, size_t size, const char *path, json_t **object)
+static reprieve_status parse_object(const char *text, size_t size, const char *path,
+                                    json_t **object)
 {
     /* Jansson reports some failed allocations as bad syntax, which would pass for damage. */
     errno = 0;
@@ -140,7 +135,7 @@ static reprieve_status read_and_parse(int fd, size_t size, const char *path, jso
     if (!text)
         return rp_fail_memory();
     reprieve_status status = rp_read_at(fd, text, size, size, 0)
-                                 ? rp_parse_object(text, size, path, object)
+                                 ? parse_object(text, size, path, object)
                                  : rp_fail_errno("cannot read %s", path);
     free(text);
     return status;

@@ -27,9 +27,6 @@ typedef struct {
 
 rp_file_name rp_shard_name(uint32_t rank);
 
-/* The rest of `name`, or NULL if it does not start with `prefix`. */
-const char *rp_after(const char *name, const char *prefix);
-
 /* The next name other than . and .., or NULL: at the end with errno 0. Takes NULL. */
 const char *rp_next_name(DIR *folder);
 void rp_close_folder(DIR *folder);
@@ -47,7 +44,6 @@ bool rp_read_at(int fd, char *bytes, size_t size, size_t room, uint64_t offset);
 reprieve_status rp_open_stored(const char *path, int *fd, struct stat *info);
 
 /* _DAMAGED unless there is a JSON object, of a sane size. On failure *object is NULL. */
-reprieve_status rp_parse_object(const char *text, size_t size, const char *path, json_t **object);
 reprieve_status rp_read_object(const char *path, json_t **object, struct stat *info);
 
 /* Creates the file, which must not exist. */

@@ -49,11 +49,6 @@ static FILE *open_entry(pid_t pid, const char *entry)
     return fopen(path, "re");
 }
 
-static const char *value_of(const char *line, const char *key)
-{
-    return rp_starts_with(line, key) ? line + strlen(key) : NULL;
-}
-
 static bool read_process(pid_t pid, process *found)
 {
     FILE *status = open_entry(pid, "status");
@@ -62,15 +57,15 @@ static bool read_process(pid_t pid, process *found)
     *found = (process){.pid = pid};
     char line[256];
     for (const char *value; fgets(line, sizeof line, status);) {
-        if ((value = value_of(line, "Name:\t")))
+        if ((value = rp_after(line, "Name:\t")))
             RP_FORMAT(found->name, "%.*s", (int)strcspn(value, "\n"), value);
-        else if ((value = value_of(line, "PPid:\t")))
+        else if ((value = rp_after(line, "PPid:\t")))
             found->parent = (pid_t)strtol(value, NULL, 10);
-        else if ((value = value_of(line, "State:\t")))
+        else if ((value = rp_after(line, "State:\t")))
             found->is_in_debugger = *value == 't';
-        else if ((value = value_of(line, "CoreDumping:\t")))
+        else if ((value = rp_after(line, "CoreDumping:\t")))
             found->is_dumping_core = *value == '1';
-        else if ((value = value_of(line, "SigCgt:\t")))
+        else if ((value = rp_after(line, "SigCgt:\t")))
             found->caught = strtoull(value, NULL, 16);
     }
     fclose(status);

@@ -1,6 +1,7 @@
 /* Runs a target on its seeds. Those named good-* must be accepted, and the others refused. */
 #include <glob.h>
 
+#include "base/text.h"
 #include "suite.h"
 #include "target.h"
 
