@@ -6,20 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import _reprieve
 
-from reprieve._tree import Node, children, covers, mismatch
+from reprieve._tree import Node, children, covers, keys_of, mismatch, own_tensors
 
 if TYPE_CHECKING:
     from reprieve._snapshot import Contents
 
 _RANKS_FOR_MESSAGE = 16
 _ITEM_SIZES = (1, 1, 1, 2, 2, 4, 4, 8, 8, 1, 1, 2, 2, 4, 8)  # by reprieve_dtype
-
-
-def _own_tensor(node: Node) -> str | None:
-    kind = node[0] if type(node) is list else None
-    may_be_shared = kind in ("torch.Tensor", "numpy.ndarray")
-    is_own = not node[2] if may_be_shared else kind in ("bytes", "bytearray", "floats")
-    return str(node[1]) if is_own else None
 
 
 def _compare(
@@ -32,10 +25,11 @@ def _compare(
     if ours is not None and theirs is not None and ours.keys() == theirs.keys():
         for key in ours:
             yield from _compare(ours[key], theirs[key], f"{path}.{key}" if path else key, exempt)
+        yield from ((path, name) for name in own_tensors(keys_of(first)))
     elif first != other:
         yield path, None
-    elif name := _own_tensor(first):
-        yield path, name
+    else:
+        yield from ((path, name) for name in own_tensors([first]))
 
 
 def _read(checkpoint: object, rank: int, names: list[str]) -> dict[str, tuple[Any, ...]]:

@@ -287,14 +287,15 @@ class Decoder:
                 }
             self._compare_keys(keys, into, path)
             return {k: decode(node, into[k], f"{prefix}{k}") for k, node in pairs if k in into}
-        if are_own_nodes(nodes):
-            return dict(pairs)
         find: Callable[[Any], Any] = into.get if isinstance(into, dict | Like) else {}.get
         return {key: decode(node, find(key), f"{prefix}{key}") for key, node in pairs}
 
     def _mapping(self, node: Node, into: Any, path: str) -> Any:
         keys = node[1] if are_own_nodes(node[1]) else [self.decode(key) for key in node[1]]
-        items = self._items(keys, node[2], into, path)
+        if are_own_nodes(node[2]) and type(into) is not Exactly:
+            items = dict(zip(keys, node[2], strict=True))
+        else:
+            items = self._items(keys, node[2], into, path)
         if node[0] == "defaultdict":
             return collections.defaultdict(_FACTORIES[node[3]], items)
         return items if node[0] == "dict" else _MAPPINGS[node[0]](items)
@@ -322,6 +323,25 @@ def _find_decoder(kind: str) -> Callable[[Decoder, Node, Any, str], Any]:
     if kind not in _DECODERS:
         raise MismatchError(f"the checkpoint holds a {kind!r}, which is unknown; upgrade reprieve")
     return _DECODERS[kind]
+
+
+def keys_of(node: Node) -> list[Node]:
+    return node[1] if node[0] in _MAPPINGS or node[0] == "defaultdict" else []
+
+
+def own_tensors(nodes: list[Node]) -> Iterator[str]:
+    """The names of all tensors in these, at any depth, that are not shared between ranks."""
+    for node in nodes:
+        kind = node[0] if type(node) is list else None
+        is_array = kind in ("torch.Tensor", "numpy.ndarray")
+        if not node[2] if is_array else kind in ("bytes", "bytearray", "floats"):
+            yield node[1]
+        elif kind in _SEQUENCES:
+            yield from own_tensors(node[1])
+        elif kind in _SCALARS_BY_NAME:
+            yield from own_tensors([node[1]])
+        elif kind and keys_of(node):
+            yield from own_tensors(node[1] + node[2])
 
 
 def children(node: Node) -> dict[str, Node] | None:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import reprieve
 import torch
+import torch.distributed as dist
 from ranks import on_ranks
 from runs import assert_same, restore, save
 from safetensors import safe_open
@@ -62,15 +63,35 @@ def test_floats_are_not_taken_for_a_list_of_tensors(tmp_path):
         restore(tmp_path, {"it": [torch.ones(1)]})
 
 
-def test_floats_that_differ_by_rank_are_named_at_another_world_size(tmp_path):
+def in_every_place(number):
+    floats, data = (*FLOATS, float(number)), bytes([number])
+    kinds = {
+        "floats": floats,
+        "bytes": data,
+        "array": np.array([number]),
+        "tensor": torch.tensor(number),
+    }
+    places = {}
+    for name, value in kinds.items():
+        places[name] = value
+        places[f"{name} in a deque"] = collections.deque([[value]])
+        places[f"{name} under twin keys"] = {1: value, "1": 0}
+    return places | {
+        "floats in a key": {floats: 0},
+        "bytes in a key": {data: 0},
+        "deque": collections.deque(floats),
+    }
+
+
+def test_what_differs_by_rank_is_found_at_another_world_size_wherever_it_is(tmp_path):
     def train():
-        with reprieve.Run(tmp_path) as run:
-            run.values.update(same=FLOATS, own=[*FLOATS, float(run.rank)])
-            run.step()
+        for index, value in enumerate(in_every_place(dist.get_rank()).values()):
+            save(tmp_path / str(index), {}, {"same": in_every_place(7), "own": value})
 
     on_ranks(2, train)
-    with pytest.raises(reprieve.MismatchError, match='own: "values.own"; launch'):
-        restore(tmp_path, {})
+    for index in range(len(in_every_place(0))):
+        with pytest.raises(reprieve.MismatchError, match='own: "values.own"; launch'):
+            restore(tmp_path / str(index), {})
 
 
 def blobs():
