@@ -32,7 +32,8 @@ typedef struct {
 static bool is_the_warden(const rp_process *ancestor, void *context)
 {
     lineage *line = context;
-    line->reached_top = !ancestor->parent;
+    /* One that is being reaped shows no parent either, but no threads. */
+    line->reached_top = !ancestor->parent && ancestor->threads;
     return ancestor->pid == line->warden;
 }
 

@@ -127,11 +127,11 @@ static int64_t query_ms(const rp_policy *policy)
         return MAX(policy->next_ask_ms, policy->decision.from_ms);
     if (!watches(policy))
         return RP_NEVER;
-    /* The limit may have been raised, and the save will not wait for the answer. So ask once in
-     * time for a slow controller, and once more at the last moment. */
+    /* The limit may have been raised, and the save will not wait for the answer. So ask at the
+     * last moment, and, if we are not one of a crowd, before that in time for a slow controller. */
     int64_t stop_ms = rp_stop_time_ms(&policy->known);
-    int64_t recheck_ms =
-        stop_ms - (policy->asked_ms < stop_ms - EARLY_RECHECK_MS ? EARLY_RECHECK_MS : RECHECK_MS);
+    bool asks_early = rp_policy_leads(policy) && policy->asked_ms < stop_ms - EARLY_RECHECK_MS;
+    int64_t recheck_ms = stop_ms - (asks_early ? EARLY_RECHECK_MS : RECHECK_MS);
     return policy->asked_ms < recheck_ms ? MIN(recheck_ms, policy->next_ask_ms)
                                          : policy->next_ask_ms;
 }
