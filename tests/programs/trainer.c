@@ -193,12 +193,27 @@ static void end_child(pid_t child)
     event("child", WIFSIGNALED(how) && WTERMSIG(how) == SIGTERM ? "terminated" : "survived");
 }
 
+/* ThreadSanitizer puts off a signal's handler, and drops the signal if the default is back by then.
+ * So there, and only there, a child takes none until the library has put the default back. */
+static pid_t fork_losing_no_signal(void)
+{
+    sigset_t held, before;
+    sigemptyset(&held);
+#ifdef __SANITIZE_THREAD__
+    sigaddset(&held, SIGTERM);
+#endif
+    pthread_sigmask(SIG_BLOCK, &held, &before);
+    pid_t child = fork();
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return child;
+}
+
 /* "fork" ends the child at once, "fork:use" after it has tried the run, "fork:PATH" holds it. */
 static void fork_child(const char *how)
 {
     int ready[2];
     (void)!pipe(ready);
-    pid_t child = fork();
+    pid_t child = fork_losing_no_signal();
     if (!child) {
         if (how && *how == '/') {
             hold(how);
